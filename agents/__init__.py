@@ -1,0 +1,1 @@
+"""One node: its state machine, its asyncio runtime and its checkpoints."""

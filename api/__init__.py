@@ -1,0 +1,1 @@
+"""The Python interface: every name that programs may rely on."""

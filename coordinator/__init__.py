@@ -1,0 +1,1 @@
+"""Graphs, combination weights and the bootstrap server."""

@@ -1,0 +1,1 @@
+"""Starting, watching and stopping processes: here, over ssh and under Slurm."""

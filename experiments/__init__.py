@@ -1,0 +1,1 @@
+"""Scenarios, data files, the three engines, sweeps, the papers and the command line."""

@@ -1,0 +1,106 @@
+"""Losses of a linear model, as functions of its score h·w and the target y."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from peergrad.learning.arrays import Array
+
+Task = Literal["binary", "multiclass", "regression"]
+
+
+class Loss(ABC):
+    """Subclass this to bring your own. Both methods work element by element, on any shape.
+
+    A `binary` loss gets targets of ±1. A `multiclass` loss gets class numbers, and scores with
+    one more axis, last, that runs over the classes.
+    """
+
+    task: ClassVar[Task] = "regression"
+    #: A bound on the second derivative in the score; the `auto` step is derived from it.
+    smoothness: ClassVar[float] = 1.0
+
+    @abstractmethod
+    def value(self, scores: Array, targets: Array) -> Array:
+        """The loss of each sample."""
+
+    @abstractmethod
+    def slope(self, scores: Array, targets: Array) -> Array:
+        """The derivative of `value` with respect to each score."""
+
+
+class Logistic(Loss):
+    """log(1 + exp(−y h·w))"""
+
+    task = "binary"
+    smoothness = 0.25
+
+    def value(self, scores: Array, targets: Array) -> Array:
+        margins = targets * scores
+        losses: Array = np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0.0)
+        return losses
+
+    def slope(self, scores: Array, targets: Array) -> Array:
+        # −y/(1 + exp(y s)) for y = ±1, in a form that cannot overflow.
+        return 0.5 * (np.tanh(0.5 * scores) - targets)
+
+
+class Hinge(Loss):
+    """max(0, 1 − y h·w)"""
+
+    task = "binary"
+    smoothness = 0.25  # It has no curvature; the logistic loss's step suits it.
+
+    def value(self, scores: Array, targets: Array) -> Array:
+        return np.maximum(0.0, 1.0 - targets * scores)
+
+    def slope(self, scores: Array, targets: Array) -> Array:
+        return np.where(targets * scores < 1.0, -targets, 0.0)
+
+
+class Squared(Loss):
+    """½ (y − h·w)²"""
+
+    def value(self, scores: Array, targets: Array) -> Array:
+        return 0.5 * self.smoothness * (scores - targets) ** 2
+
+    def slope(self, scores: Array, targets: Array) -> Array:
+        return self.smoothness * (scores - targets)
+
+
+class BlockSquared(Squared):
+    """‖Hw − y‖², summed over the rows of a sample's block H."""
+
+    smoothness = 2.0
+
+
+class Softmax(Loss):
+    """log Σ_c exp(h·w_c) − h·w_y"""
+
+    task = "multiclass"
+    smoothness = 0.5
+
+    def value(self, scores: Array, targets: Array) -> Array:
+        shifted = scores - scores.max(axis=-1, keepdims=True)
+        true_score = (shifted * _one_hot(targets, scores.shape[-1])).sum(axis=-1)
+        losses: Array = np.log(np.exp(shifted).sum(axis=-1)) - true_score
+        return losses
+
+    def slope(self, scores: Array, targets: Array) -> Array:
+        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        chances: Array = odds / odds.sum(axis=-1, keepdims=True)
+        return chances - _one_hot(targets, scores.shape[-1])
+
+
+def _one_hot(targets: Array, classes: int) -> Array:
+    return np.equal(targets[..., None], np.arange(classes)).astype(np.float64)
+
+
+LOSSES: dict[str, type[Loss]] = {
+    "logistic": Logistic,
+    "hinge": Hinge,
+    "squared": Squared,
+    "block-squared": BlockSquared,
+    "softmax": Softmax,
+}

@@ -1,0 +1,86 @@
+"""A regularised linear model: a loss of its scores, plus ρ/2 ‖w‖²."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from peergrad.learning.arrays import Array, Matrix
+from peergrad.learning.losses import LOSSES, Loss
+from peergrad.learning.plugins import Plugin
+
+
+class Samples(NamedTuple):
+    """What one step consumes: `features` (..., rows, M) and `targets` (..., rows)."""
+
+    features: Array
+    targets: Array
+
+
+@dataclass(frozen=True)
+class Model:
+    """An estimate w is a flat vector: M weights, or M for each class, one class after another."""
+
+    loss_name: str | Plugin
+    rho: float
+    features: int
+    classes: int = 0  # set for a multiclass loss only
+    rows_per_sample: int = 1  # the rows of a block are summed; samples are averaged
+
+    @cached_property
+    def loss(self) -> Loss:
+        if isinstance(self.loss_name, Plugin):
+            return self.loss_name.load(Loss)()  # type: ignore[type-abstract]
+        return LOSSES[self.loss_name]()
+
+    @property
+    def size(self) -> int:
+        return self.features * max(self.classes, 1)
+
+    def scores(self, w: Array, features: Array) -> Array:
+        """Scores of estimates (..., size) on their own rows (..., rows, M); the axes broadcast."""
+        if self.classes:
+            by_class = w.reshape(*w.shape[:-1], self.classes, self.features)
+            return features @ by_class.swapaxes(-1, -2)
+        if w.ndim == 1:
+            return features @ w
+        return (features @ w[..., None])[..., 0]
+
+    def table_scores(self, estimates: Array, features: Matrix) -> Array:
+        """Scores of each of K estimates on every row of a table: (K, rows), or (K, rows, C)."""
+        scores = np.asarray(features @ estimates.reshape(-1, self.features).T)
+        if self.classes:
+            return scores.reshape(-1, len(estimates), self.classes).swapaxes(0, 1)
+        return scores.T
+
+    def value(self, w: Array, samples: Samples) -> Array:
+        """The mean loss of the samples, regulariser included."""
+        losses = self.loss.value(self.scores(w, samples.features), samples.targets)
+        mean: Array = losses.mean(axis=-1) * self.rows_per_sample
+        return mean + self.penalty(w)
+
+    def penalty(self, w: Array) -> Array:
+        return np.asarray(0.5 * self.rho * np.vecdot(w, w))
+
+    def gradient(self, w: Array, samples: Samples) -> Array:
+        features, targets = samples
+        slopes = self.loss.slope(self.scores(w, features), targets)
+        rows = features.shape[-2]
+        if rows != self.rows_per_sample:
+            slopes = slopes * (self.rows_per_sample / rows)
+        if self.classes:
+            by_class = slopes.swapaxes(-1, -2) @ features
+            gradient = by_class.reshape(*by_class.shape[:-2], -1)
+        elif rows == 1:
+            gradient = slopes * features[..., 0, :]
+        else:
+            gradient = (slopes[..., None, :] @ features)[..., 0, :]
+        gradient += self.rho * w
+        return gradient
+
+    def predict(self, scores: Array) -> Array:
+        """Targets from scores: ±1, a class number, or the value itself."""
+        if self.classes:
+            return np.asarray(scores.argmax(axis=-1), dtype=np.float64)
+        return np.where(scores > 0, 1.0, -1.0) if self.loss.task == "binary" else scores

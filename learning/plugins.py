@@ -1,0 +1,47 @@
+"""A user's own loss or algorithm, carried as source so that every process and host has it."""
+
+import sys
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import TypeVar
+
+from peergrad.learning.errors import InputError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """This is code, and loading runs it.
+
+    It travels only from a launcher to the processes that it starts, which run the owner's
+    commands anyway. It is never taken from a neighbour, a coordinator or a data file.
+    """
+
+    module: str
+    attribute: str
+    source: str
+
+    def load(self, base: type[T]) -> type[T]:
+        found = getattr(_execute(self.module, self.source), self.attribute, None)
+        if found is None:
+            raise InputError(f"{self.module}.py defines no {self.attribute!r}")
+        if not (isinstance(found, type) and issubclass(found, base)):
+            raise InputError(
+                f"{self.module}:{self.attribute} must be a subclass of peergrad.api.{base.__name__}"
+            )
+        if missing := sorted(getattr(found, "__abstractmethods__", ())):
+            raise InputError(f"{self.module}:{self.attribute} must define {' and '.join(missing)}")
+        return found
+
+
+@cache
+def _execute(name: str, source: str) -> ModuleType:
+    module = ModuleType(f"peergrad_plugin_{name}")
+    sys.modules[module.__name__] = module  # dataclasses look their module up here
+    try:
+        exec(compile(source, f"{name}.py", "exec"), module.__dict__)
+    except Exception as error:
+        raise InputError(f"{name}.py could not be loaded: {error!r}") from error
+    return module

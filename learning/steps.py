@@ -1,0 +1,40 @@
+"""Step sizes, and the running average that goes with them."""
+
+import math
+from dataclasses import dataclass
+
+from peergrad.learning.arrays import Array
+
+FLOOR_OF_ENDLESS_RUNS = 0.1  # times 1/L
+
+
+@dataclass(frozen=True)
+class StepRule:
+    """μ_i = max(floor, mu / (i + offset)^power). Every named rule is a case of this one."""
+
+    mu: float
+    offset: float = 0.0
+    power: float = 1.0
+    floor: float = 0.0
+    average: bool = False
+
+    def __call__(self, round_: float) -> float:
+        return max(self.floor, self.mu / math.pow(round_ + self.offset, self.power))
+
+
+def curvature_bound(rho: float, smoothness: float, mean_square_norm: float) -> float:
+    """L = ρ + c · mean ‖h‖²"""
+    return rho + smoothness * mean_square_norm
+
+
+def auto_step(rho: float, bound: float, average: bool = True, endless: bool = False) -> StepRule:
+    """1/(ρ i + L), or 1/(L √(1 + i/100)) without a regulariser. `bound` is L."""
+    floor = FLOOR_OF_ENDLESS_RUNS / bound if endless else 0.0
+    if rho > 0:
+        return StepRule(1 / rho, bound / rho, 1.0, floor, average)
+    return StepRule(10 / bound, 100.0, 0.5, floor, average)
+
+
+def running_average(mean: Array, value: Array, count: float | Array) -> Array:
+    """Fold in the `count`-th value. Late values weigh most, so the start is soon forgotten."""
+    return mean + 4.0 / (count + 3.0) * (value - mean)

@@ -1,0 +1,1 @@
+"""Listening to agents, scoring them, and showing and storing what happened."""
