@@ -1,0 +1,1 @@
+"""Where samples come from: generated sources, files, named sets, and their splits."""

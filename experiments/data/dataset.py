@@ -1,0 +1,129 @@
+"""The data of a run, ready to be dealt. Generated data needs no library beyond NumPy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from peergrad.experiments.data import splits
+from peergrad.experiments.data.section import MEMORY, DataSection
+from peergrad.learning.arrays import Ints
+from peergrad.learning.errors import InputError
+from peergrad.learning.losses import Task
+from peergrad.learning.randomness import Purpose, generator
+from peergrad.learning.sources import GaussianClasses, LinearSignal, Source, Table
+from peergrad.learning.streams import Deal
+
+if TYPE_CHECKING:
+    from peergrad.experiments.data.encoding import Encoding
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Encoded training data, with its test set and what there is to say about it."""
+
+    section: DataSection
+    task: Task
+    source: Source
+    classes: int = 0  # set for a multiclass task only
+    test: Table | None = None
+    encoding: "Encoding | None" = None
+    notes: list[str] = field(default_factory=list)
+    owners: list[str] | None = None  # for the column split
+    owner_of_row: Ints | None = None  # positions in `owners`
+
+    @property
+    def features(self) -> int:
+        return self.source.dim
+
+    @property
+    def rows(self) -> int | None:
+        return len(self.source.targets) if isinstance(self.source, Table) else None
+
+    @property
+    def rows_per_sample(self) -> int:
+        return self.source.rows_per_sample
+
+    def deal(self, seed: int, trial: int, names: Sequence[str], window: int = 1) -> Deal:
+        """Share the data out among the nodes called `names`, for one trial."""
+        source, shards = self.source, None
+        if isinstance(source, Table):
+            shards = self._shards(source, seed, trial, names)
+        elif isinstance(source, GaussianClasses) and self.section.split == "sorted":
+            if len(names) < 2:
+                raise InputError('split = "sorted" needs two nodes or more: one for each class.')
+            source = replace(source, positive_nodes=len(names) // 2)
+        return Deal(source, seed, trial, len(names), shards, self.section.batch_size, window)
+
+    def _shards(self, table: Table, seed: int, trial: int, names: Sequence[str]) -> list[Ints]:
+        rng = generator(seed, trial, Purpose.DEAL)
+        rows, nodes = len(table.targets), len(names)
+        if self.owners is not None and self.owner_of_row is not None:
+            return splits.by_owner(rng, self.owner_of_row, self.owners, names)
+        if rows < nodes:
+            raise InputError(
+                f"The data has {rows} training rows, too few for {nodes} nodes. Use fewer nodes."
+            )
+        if self.section.split == "sorted":
+            return splits.by_label(rng, table.targets, nodes)
+        if self.section.alpha is not None:
+            strata = splits.strata(table.targets, continuous=self.task == "regression")
+            return splits.dirichlet(rng, strata, nodes, self.section.alpha)
+        return splits.iid(rng, rows, nodes)
+
+
+def load_data(section: DataSection, task: Task | None, seed: int) -> Dataset:
+    """Generate or read what `section` describes. With no `task`, the label decides it."""
+    section = section.resolved()
+    if section.is_generated:
+        return _generated(section, task)
+    if section.is_private:
+        raise InputError(
+            'data.source = "private" is for agents that bring their own rows: start each with '
+            "`peergrad agent --data FILE`, or set data.source to a file."
+        )
+    if section.source == MEMORY:
+        raise InputError(
+            "This scenario's rows came from Python. Pass them again, or set data.source to a file."
+        )
+    from peergrad.experiments.data import loading
+
+    return loading.load(section, task, seed)
+
+
+def from_memory(
+    section: DataSection,
+    task: Task | None,
+    seed: int,
+    features: Any,
+    targets: Any = None,
+    test: Any = None,
+) -> Dataset:
+    """Encode a NumPy array, a scipy sparse matrix or a pandas frame, as a file would be.
+
+    Without `targets`, the label is the column `section.label`. `test` is a pair
+    (features, targets), or rows that hold their label. The section's source is "memory".
+    """
+    from peergrad.experiments.data import loading
+
+    section = section.model_copy(update={"source": MEMORY}).resolved()
+    return loading.load_rows(section, task, seed, features, targets, test)
+
+
+def _generated(section: DataSection, task: Task | None) -> Dataset:
+    keys = section.model_dump(include={"dim", "drift"})
+    source: Source
+    if section.source == "gaussian-classes":
+        source = GaussianClasses(**keys, **section.model_dump(include={"separation", "offset"}))
+        if task == "multiclass":
+            raise InputError("gaussian-classes has two classes: use the logistic or hinge loss.")
+        note = f"gaussian-classes: {source.dim:,} features, two classes, generated without end"
+        return Dataset(section, task or "binary", source, notes=[note])
+    keys |= section.model_dump(include={"noise_variance", "regressors"})
+    source = LinearSignal(**keys, rows_per_sample=section.measurements or 1)
+    if task not in (None, "regression"):
+        raise InputError('linear-signal has no classes: use model.loss = "block-squared".')
+    note = (
+        f"linear-signal: {source.dim:,} unknowns, {source.rows_per_sample:,} measurements "
+        "a sample, generated without end"
+    )
+    return Dataset(section, "regression", source, notes=[note])
