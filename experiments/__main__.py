@@ -1,0 +1,3 @@
+from peergrad.experiments.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""The `peergrad` command. Commands import what is heavy only when they run."""
+
+import sys
+
+import typer
+
+from peergrad.learning.errors import InputError, PeergradError
+
+app = typer.Typer(
+    help="Decentralized online learning that you can run, watch and break.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _options() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except PeergradError as error:
+        from peergrad.monitor.text import printable
+
+        print(f"error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

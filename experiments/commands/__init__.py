@@ -1,0 +1,1 @@
+"""One Typer command per module. Heavy imports stay inside the functions, so `--help` is quick."""

@@ -1,0 +1,87 @@
+"""Diffusion with a ledger on every edge. It rests on simulation, not on a proof."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from peergrad.learning.algorithms.base import Algorithm, Inbox, Links, Node, Tick, anywhere, pick
+from peergrad.learning.errors import InputError
+from peergrad.learning.steps import running_average
+
+WINDOW = 64  # the most unacknowledged flows, and the rounds after which a silence is long
+
+
+@dataclass(frozen=True)
+class FlowDiffusion(Algorithm):
+    """Neighbours move weight across their edge, and each end keeps the running totals.
+
+    A message carries the total `sent` (S), so the next one makes good a lost one. Each edge also
+    learns the `steady` flow (q) that unequal data call for, and keeps it up through a silence.
+    Under any loss, delay, duplication and reordering,
+
+        Σ_k w_k + Σ_links (S − R) = Σ_k w_k,0 − Σ μ_i g
+
+    With `integral` = 0 and no faults, a lock-step run is `diffusion`. docs/maths.md has the rule.
+    """
+
+    integral: float = 0.03
+    bridge: bool = True
+
+    node_vectors = ("gradient", "mean_gradient")
+    node_counts = ("steps",)
+    link_vectors = ("sent", "received", "steady", "mean_steady")
+    link_counts = ("flows", "echo", "flowed_at")
+    sends = ("w", "sent", "flows", "echo")
+    needs_symmetric_weights = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.integral <= 1:
+            raise InputError("algorithm.integral must be between 0 and 1.")
+
+    def adapt(self, node: Node, links: Links, tick: Tick) -> None:
+        node.gradient = tick.gradient(node.w)
+        node.steps = node.steps + 1
+        node.mean_gradient = running_average(node.mean_gradient, node.gradient, node.steps)
+        node.w = node.w - tick.mu * node.gradient
+        if tick.lockstep:
+            self._keep_up_steady_flow(node, links, tick)
+
+    def _keep_up_steady_flow(self, node: Node, links: Links, tick: Tick) -> None:
+        """Both ends' halves: the neighbour books the opposite, whether or not it is heard."""
+        silence = tick.round - links.flowed_at
+        short = silence <= WINDOW
+        lasts = short | (silence <= links.flowed_at) if self.bridge else short
+        flow = pick(lasts, tick.mu, 0.0) * pick(short, links.steady, links.mean_steady)
+        node.w = node.w - 2.0 * links.total(flow)
+        links.sent = links.sent + flow
+        links.received = links.received - flow
+
+    def combine(self, node: Node, links: Links, inbox: Inbox, tick: Tick) -> None:
+        heard, mu = inbox.heard, tick.mu
+        before = links.received - links.sent
+        links.echo = pick(heard, inbox.flows, links.echo)
+        ledger = inbox.sent - inbox.age * mu * links.steady if anywhere(inbox.age) else inbox.sent
+        links.received = pick(heard, ledger, links.received)
+
+        backlog = links.flows - inbox.echo + 1
+        flowing = heard & (backlog <= WINDOW)
+        damping = pick(flowing, 1.0 / pick(backlog > 2, backlog, 2.0), 0.0)
+        flow = (damping * links.weight) * (links.spread(node.w) - inbox.w)
+        links.steady = links.steady + (0.5 * self.integral / mu) * flow
+        if not tick.lockstep:
+            flow = flow + pick(flowing, mu, 0.0) * links.steady
+        links.sent = links.sent + flow
+        links.flows = pick(flowing, links.flows + 1, links.flows)
+        links.flowed_at = pick(flowing, np.float64(tick.round), links.flowed_at)
+        rate = pick(flowing, 2.0 / (links.flows + 1), 0.0)
+        links.mean_steady = links.mean_steady + rate * (links.steady - links.mean_steady)
+
+        if tick.lockstep:
+            # On time, the neighbour sees the same two values: book its half in advance.
+            on_time = heard & (inbox.age == 0)
+            links.received = pick(on_time, links.received - flow, links.received)
+            if anywhere(~on_time):
+                owed = ~on_time & (tick.round - links.flowed_at <= WINDOW)
+                surprise = links.spread(node.gradient - node.mean_gradient)
+                links.sent = links.sent - (owed * mu * links.weight) * surprise
+        node.w = node.w + links.total(links.received - links.sent - before)

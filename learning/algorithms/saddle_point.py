@@ -1,0 +1,49 @@
+"""The saddle-point method of Koppel, Jakubiec and Ribeiro, with √T networked regret."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from peergrad.learning.algorithms.base import Algorithm, Inbox, Links, Node, Tick, pick
+from peergrad.learning.errors import InputError
+from peergrad.learning.projections import onto_l1_ball, onto_l2_ball
+
+
+@dataclass(frozen=True)
+class SaddlePoint(Algorithm):
+    """printed:  x_i ← P[x_i − ε (g_i + p_i)]                      λ_e ← P_Λ[λ_e + ε (x_i − x_j)]
+    damped:   x_i ← P[x_i − ε (g_i + p_i) − Σ_j (x_i − x_j)/σ]  λ_e ← P_Λ[λ_e + η (x_i − x_j)]
+
+    with p_i = Σ ±λ_e and η = min(ε, 1/(4εσ)). The lower-numbered end owns an edge's multiplier,
+    and the other uses the last copy that it heard. A late message counts as new; without one, the
+    edge's x_i − x_j is left out.
+    """
+
+    variant: Literal["damped", "printed"] = "damped"
+    radius: float | None = None
+    dual_radius: float | None = None
+
+    node_vectors = ("gradient",)
+    link_vectors = ("multiplier",)
+    sends = ("w", "multiplier")
+    needs_laplacian_radius = True
+
+    def __post_init__(self) -> None:
+        for key, radius in (("radius", self.radius), ("dual_radius", self.dual_radius)):
+            if radius is not None and radius <= 0:
+                raise InputError(f"algorithm.{key} must be above 0.")
+
+    def adapt(self, node: Node, links: Links, tick: Tick) -> None:
+        node.gradient = tick.gradient(node.w)
+
+    def combine(self, node: Node, links: Links, inbox: Inbox, tick: Tick) -> None:
+        epsilon = eta = tick.mu
+        owned = links.sign > 0
+        multiplier = pick(inbox.heard & ~owned, inbox.multiplier, links.multiplier)
+        gap = pick(inbox.heard, links.spread(node.w) - inbox.w, 0.0 * inbox.w)
+
+        x = node.w - epsilon * (node.gradient + links.total(links.sign * multiplier))
+        if self.variant == "damped" and (sigma := links.laplacian_radius):
+            x = x - links.total(gap) / sigma
+            eta = min(epsilon, 1 / (4 * epsilon * sigma))
+        node.w = onto_l2_ball(x, self.radius)
+        links.multiplier = onto_l1_ball(multiplier + (eta * owned) * gap, self.dual_radius)
