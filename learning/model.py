@@ -64,20 +64,26 @@ class Model:
         return np.asarray(0.5 * self.rho * np.vecdot(w, w))
 
     def gradient(self, w: Array, samples: Samples) -> Array:
-        features, targets = samples
-        slopes = self.loss.slope(self.scores(w, features), targets)
-        rows = features.shape[-2]
-        if rows != self.rows_per_sample:
-            slopes = slopes * (self.rows_per_sample / rows)
-        if self.classes:
-            by_class = slopes.swapaxes(-1, -2) @ features
-            gradient = by_class.reshape(*by_class.shape[:-2], -1)
-        elif rows == 1:
-            gradient = slopes * features[..., 0, :]
-        else:
-            gradient = (slopes[..., None, :] @ features)[..., 0, :]
+        rows = samples.features.shape[-2]
+        weight = None if rows == self.rows_per_sample else self.rows_per_sample / rows
+        gradient = self.loss_gradient(w, samples, weight)
         gradient += self.rho * w
         return gradient
+
+    def loss_gradient(self, w: Array, samples: Samples, weights: float | Array | None) -> Array:
+        """The gradient of the rows' summed losses, each times its weight, with no regulariser."""
+        features, targets = samples
+        slopes = self.loss.slope(self.scores(w, features), targets)
+        if self.classes:
+            if weights is not None:
+                slopes = slopes * np.expand_dims(weights, -1)
+            by_class = slopes.swapaxes(-1, -2) @ features
+            return by_class.reshape(*by_class.shape[:-2], -1)
+        if weights is not None:
+            slopes = slopes * weights
+        if features.shape[-2] == 1:
+            return slopes * features[..., 0, :]
+        return (slopes[..., None, :] @ features)[..., 0, :]
 
     def predict(self, scores: Array) -> Array:
         """Targets from scores: ±1, a class number, or the value itself."""

@@ -1,0 +1,1 @@
+"""How good an estimate is: optima, excess risk, baselines, regret and theory."""

@@ -1,0 +1,244 @@
+"""What the same samples would have taught each node alone, and one learner that saw them all."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from peergrad.learning.arrays import Array, Ints, Mask
+from peergrad.learning.model import Model, Samples
+from peergrad.learning.steps import StepRule, running_average
+from peergrad.learning.streams import Deal, Stream
+
+if TYPE_CHECKING:
+    from peergrad.learning.scoring.regret import RegretPlan
+
+ROUNDS_PER_MASK = 1024
+
+
+class Baselines:
+    """Both baselines in lock-step, for K trials side by side. What it returns is a copy."""
+
+    def __init__(
+        self,
+        model: Model,
+        step: StepRule,
+        initial: Array,
+        shares: Array,
+        radius: float | None = None,
+    ) -> None:
+        self._model, self._step, self._shares = model, step, shares
+        self._even_weights = shares / shares.shape[-1]
+        self._alone = _Learners(initial, step.average, radius)
+        self._centralized = _Learners(initial.mean(axis=-2), step.average, radius)
+
+    @property
+    def alone(self) -> Array:
+        return self._alone.reported.copy()
+
+    @property
+    def alone_iterate(self) -> Array:
+        return self._alone.iterate.copy()
+
+    @property
+    def centralized(self) -> Array:
+        return self._centralized.reported.copy()
+
+    def advance(self, round_: int, samples: Samples, active: Mask | None = None) -> None:
+        """Step on samples with leading axes (K, N); `active` marks the nodes that stepped."""
+        model, mu = self._model, self._step(round_)
+        features, targets = samples
+        trials, _, rows, dim = features.shape
+        per_row = model.rows_per_sample / rows
+        if active is None:
+            own_step: float | Array = mu
+            weights, anyone = mu * self._even_weights, None
+        else:
+            own_step = mu * active[..., None]
+            stepped = active.sum(axis=-1, keepdims=True)
+            weights = mu * self._shares * active / np.maximum(stepped, 1)
+            anyone = stepped[:, 0] > 0
+
+        pull = model.loss_gradient(self._alone.iterate, samples, own_step * per_row)
+        self._alone.descend(1 - own_step * model.rho, pull, active)
+
+        pooled = Samples(features.reshape(trials, -1, dim), targets.reshape(trials, -1))
+        row_weights = (weights * per_row).repeat(rows, axis=-1)
+        pull = model.loss_gradient(self._centralized.iterate, pooled, row_weights)
+        shrink = 1 - model.rho * weights.sum(axis=-1, keepdims=True)
+        self._centralized.descend(shrink, pull, anyone)
+
+
+class _Learners:
+    """Estimates that descend in place, with their projection and running average."""
+
+    def __init__(self, initial: Array, average: bool, radius: float | None) -> None:
+        self.iterate = np.array(initial, dtype=np.float64)
+        self.reported = self.iterate.copy() if average else self.iterate
+        self.steps = np.zeros((*initial.shape[:-1], 1))
+        self._radius = radius
+
+    def descend(self, shrink: float | Array, pull: Array, moved: Mask | None = None) -> None:
+        """w ← P[shrink · w − pull]. Those that have not `moved` get a shrink of 1 and no pull."""
+        self.iterate *= shrink
+        self.iterate -= pull
+        if self._radius is not None:
+            norms = np.sqrt(np.vecdot(self.iterate, self.iterate))[..., None]
+            self.iterate *= self._radius / np.maximum(norms, self._radius)
+        if self.reported is not self.iterate:
+            self.steps += 1 if moved is None else moved[..., None]
+            mean = running_average(self.reported, self.iterate, self.steps)
+            if moved is not None:
+                mean[~moved] = self.reported[~moved]
+            self.reported = mean
+
+
+@dataclass(frozen=True)
+class Consumed:
+    """The steps of its stream that each node took.
+
+    `ranges` are half-open. A stream step is the round less one in lock-step, and the node's own
+    count in async mode. There, `clocks` holds the index i that the node used for each step.
+    """
+
+    ranges: Sequence[Sequence[tuple[int, int]]]
+    clocks: Sequence[Sequence[float] | Array] | None = None
+
+    @classmethod
+    def everything(cls, nodes: int, rounds: int) -> "Consumed":
+        return cls([[(0, rounds)]] * nodes)
+
+    @property
+    def counts(self) -> Ints:
+        return np.array([sum(stop - start for start, stop in own) for own in self.ranges])
+
+    def steps(self, node: int) -> Ints:
+        spans = [np.arange(start, stop) for start, stop in self.ranges[node]]
+        return np.concatenate([np.arange(0), *spans])
+
+    def mask(self, steps: Ints) -> Mask:
+        """Who took each of these ascending steps: (steps, N)."""
+        took = np.zeros((len(steps), len(self.ranges)), dtype=bool)
+        for node, own in enumerate(self.ranges):
+            for first, last in steps.searchsorted(np.reshape(own, (-1, 2))):
+                took[first:last, node] = True
+        return took
+
+
+class _Trace:
+    """The iterates that lone nodes held before the rounds of a regret plan."""
+
+    def __init__(self, plan: "RegretPlan | None", shape: tuple[int, ...]) -> None:
+        rounds = [] if plan is None else plan.rounds.tolist()
+        self.places: dict[int, int] = {round_: place for place, round_ in enumerate(rounds)}
+        self.played = np.full((len(rounds), *shape), np.nan)
+
+
+class Replay:
+    """One trial's lock-step baselines, redrawn from what the nodes say that they consumed."""
+
+    def __init__(
+        self,
+        model: Model,
+        step: StepRule,
+        deal: Deal,
+        initial: Array,
+        radius: float | None = None,
+        plan: "RegretPlan | None" = None,
+    ) -> None:
+        initial = np.broadcast_to(initial, (deal.nodes, model.size))
+        self.round = 0
+        self._baselines = Baselines(model, step, initial[None], deal.shares[None], radius)
+        self._stream = deal.stream()
+        self._trace = _Trace(plan, initial.shape)
+        self.alone_played = self._trace.played
+
+    @property
+    def alone(self) -> Array:
+        return self._baselines.alone.squeeze(0)
+
+    @property
+    def centralized(self) -> Array:
+        return self._baselines.centralized.squeeze(0)
+
+    def advance_to(self, round_: int, consumed: Consumed) -> None:
+        """Replay up to and including `round_`. Rounds already replayed are not revisited."""
+        while self.round < round_:
+            steps = np.arange(self.round, min(round_, self.round + ROUNDS_PER_MASK))
+            with np.errstate(over="ignore", invalid="ignore"):  # a lone node may well diverge
+                for active in consumed.mask(steps):
+                    self.round += 1
+                    if active.any():
+                        self._replay_round(active)
+
+    def _replay_round(self, active: Mask) -> None:
+        if (place := self._trace.places.get(self.round)) is not None:
+            self.alone_played[place, active] = self._baselines.alone_iterate[0, active]
+        features, targets = self._stream.step(self.round - 1)
+        samples = Samples(features[None], targets[None])
+        self._baselines.advance(self.round, samples, None if active.all() else active[None])
+
+
+class AsyncBaselines(NamedTuple):
+    alone: Array
+    centralized: Array
+    alone_played: Array
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def replay_async(
+    model: Model,
+    step: StepRule,
+    deal: Deal,
+    initial: Array,
+    radius: float | None,
+    consumed: Consumed,
+    plan: "RegretPlan | None" = None,
+    marks: Sequence[float] = (),
+    on_mark: Callable[[float, Array, Array], None] | None = None,
+) -> AsyncBaselines:
+    """The centralized learner takes the samples N at a time, by clock and then by node.
+
+    Each learner counts its own steps, since a lone node hears no shared clock. Once the steps
+    with a clock up to a mark are taken, `on_mark(mark, alone, centralized)` is called.
+    """
+    initial = np.broadcast_to(initial, (deal.nodes, model.size))
+    alone = [_Learners(own, step.average, radius) for own in initial]
+    central = _Learners(initial.mean(axis=0), step.average, radius)
+    streams = [Stream([deal.feed(k)], deal.batch_size, deal.window) for k in range(deal.nodes)]
+    trace, shares, taken = _Trace(plan, initial.shape), deal.shares, [0] * deal.nodes
+    waiting = sorted(marks, reverse=True)
+
+    def reported() -> tuple[Array, Array]:
+        return np.stack([own.reported for own in alone]), central.reported.copy()
+
+    def pass_marks(clock: float) -> None:
+        while on_mark and waiting and waiting[-1] < clock:
+            on_mark(waiting.pop(), *reported())
+
+    clocks, nodes, steps = _in_clock_order(consumed)
+    pooled = np.zeros(model.size)
+    for total, (clock, node, own_step) in enumerate(zip(clocks, nodes, steps, strict=True), 1):
+        pass_marks(clock)
+        samples, own = streams[node].step(int(own_step), 0), alone[node]
+        if (place := trace.places.get(own_step + 1)) is not None:
+            trace.played[place, node] = own.iterate
+        taken[node] += 1
+        own.descend(1.0, step(taken[node]) * model.gradient(own.iterate, samples))
+        pooled += shares[node] * model.gradient(central.iterate, samples)
+        if total % deal.nodes == 0 or total == len(clocks):
+            central.descend(1.0, step(-(-total // deal.nodes)) / deal.nodes * pooled)
+            pooled[:] = 0.0
+    pass_marks(np.inf)
+    return AsyncBaselines(*reported(), trace.played)
+
+
+def _in_clock_order(consumed: Consumed) -> tuple[Array, Ints, Ints]:
+    """The clock, node and stream step of everything consumed."""
+    everyone = np.arange(len(consumed.ranges))
+    steps = np.concatenate([consumed.steps(node) for node in everyone])
+    nodes = everyone.repeat(consumed.counts)
+    clocks = steps + 1.0 if consumed.clocks is None else np.concatenate(list(consumed.clocks))
+    order = np.lexsort((steps, nodes, clocks))
+    return clocks[order], nodes[order], steps[order]

@@ -1,0 +1,74 @@
+"""The risk that a network minimises, for any model and data; and its score on a table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from peergrad.learning.arrays import Array, Ints
+from peergrad.learning.errors import InputError
+from peergrad.learning.model import Model
+from peergrad.learning.scoring.gaussians import GaussianObjective
+from peergrad.learning.scoring.risk import Curvature, Objective, chunks
+from peergrad.learning.scoring.signals import SignalObjective, SquaredSignalObjective
+from peergrad.learning.scoring.smooth import is_quadratic
+from peergrad.learning.scoring.tables import TableObjective
+from peergrad.learning.sources import GaussianClasses, Table
+from peergrad.learning.streams import Deal
+
+__all__ = ["Curvature", "Objective", "objective_of", "table_score"]
+
+
+def objective_of(
+    model: Model,
+    deal: Deal,
+    counts: Sequence[int] | Ints | Array | None = None,
+    optimum: Array | None = None,
+) -> Objective:
+    """The risk of the whole table or population. A known `optimum` saves the solve.
+
+    With `counts` of the samples that each node consumed, it is the risk of those samples pooled:
+    a node's data weigh its count times its share.
+    """
+    source, mix = deal.source, None
+    if counts is not None and np.ptp(counts):
+        mix = np.asarray(counts) * deal.shares
+        mix /= mix.sum()
+    if isinstance(source, Table):
+        return TableObjective(model, deal, source, mix, optimum)
+    if isinstance(source, GaussianClasses):
+        if model.loss.task == "multiclass":
+            raise InputError(
+                "gaussian-classes has two classes, and this loss is for more.\n"
+                'Set model.loss = "logistic", or use a data file.'
+            )
+        return GaussianObjective(model, deal, source, mix, optimum)
+    if model.loss.task != "regression":
+        raise InputError(
+            "linear-signal has no classes, and this loss needs them.\n"
+            'Set model.loss = "block-squared".'
+        )
+    if is_quadratic(model.loss):
+        return SquaredSignalObjective(model, deal, source)
+    return SignalObjective(model, deal, source, optimum)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def table_score(model: Model, estimates: Array, table: Table) -> Array:
+    """The accuracy of each estimate (..., size), or its R² for a regression loss.
+
+    It is NaN for a NaN row, and for the R² of targets that never vary.
+    """
+    regression = model.loss.task == "regression"
+    scores = np.full(estimates.shape[:-1], np.nan)
+    finite = np.isfinite(estimates).all(axis=-1)
+    chosen = estimates[finite]
+    worst = len(table.targets) * (float(table.targets.var()) if regression else 1.0)
+    if not len(chosen) or not worst:
+        return scores
+    errors = np.zeros(len(chosen))
+    for rows in chunks(len(table.targets), len(chosen) * max(model.classes, 1)):
+        misses = model.predict(model.table_scores(chosen, table.features[rows]))
+        misses = misses - table.targets[rows]
+        errors += (misses**2 if regression else misses != 0).sum(axis=-1)
+    scores[finite] = 1 - errors / worst
+    return scores

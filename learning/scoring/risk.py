@@ -1,0 +1,104 @@
+"""What every objective offers, whatever its data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from peergrad.learning.arrays import Array
+from peergrad.learning.model import Model
+from peergrad.learning.sources import Table, rotated
+from peergrad.learning.streams import Deal
+
+MAX_THEORY_SIZE = 2_000
+NUMBERS_AT_ONCE = 1 << 19  # temporaries of this size stay in cache
+UNEQUAL_DATA = "the nodes' data differ, and the theory assumes that they are alike"
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """The risk around its optimum, in the eigenvectors of its Hessian."""
+
+    eigenvalues: Array
+    basis: Array  # one eigenvector a column
+    noise: Array  # the variance of one step's gradient along each, batch size included
+    steps_per_pass: float | None = None  # for a table: when a node has seen its whole shard
+
+    @classmethod
+    def of(cls, hessian: Array, covariance: Array, deal: Deal) -> "Curvature":
+        """From the Hessian, and the covariance of one sample's gradient."""
+        eigenvalues, basis = np.linalg.eigh(hessian)
+        noise = np.maximum(np.vecdot(basis, covariance @ basis, axis=0), 0.0) / deal.batch_size
+        per_pass = None
+        if isinstance(deal.source, Table):
+            holders = 1 if deal.shards is None else deal.nodes
+            per_pass = len(deal.source.targets) / (holders * deal.batch_size)
+        return cls(np.maximum(eigenvalues, 0.0), basis, noise, per_pass)
+
+
+class Objective(ABC):
+    """The risk J that a network minimises. Estimates are (..., size); a NaN row scores NaN.
+
+    Under drift, `optimum` is the one at the start, and `step` says how far it has since moved:
+    one number, or one for each estimate.
+    """
+
+    optimum: Array
+    optimum_risk: float
+    quick_is_exact = True
+
+    def __init__(self, model: Model, deal: Deal) -> None:
+        self.model, self.deal = model, deal
+        self._turn = 0.0 if isinstance(deal.source, Table) else deal.source.drift * deal.batch_size
+
+    def excess(self, estimates: Array, step: float | Array = 0) -> Array:
+        """J(w) − J(w°)"""
+        return self._score(self._excess, estimates, step)
+
+    def quick_excess(self, estimates: Array, step: float | Array = 0) -> Array:
+        """The same at a cost that does not grow with a table's rows; see `quick_is_exact`."""
+        return self._score(self._quick_excess, estimates, step)
+
+    def squared_distance(self, estimates: Array, step: float | Array = 0) -> Array:
+        """‖w − w°‖²"""
+        return self._score(lambda w: ((w - self.optimum) ** 2).sum(axis=-1), estimates, step)
+
+    def curvature(self) -> Curvature | str:
+        """What the theory needs, or the reason why none applies."""
+        if self.model.size > MAX_THEORY_SIZE:
+            return f"the model has {self.model.size:,} weights, over {MAX_THEORY_SIZE:,}"
+        if self._turn:
+            return "the optimum drifts, and the theory assumes that it stands still"
+        if self.deal.window > 1:
+            return "a window reuses samples, and the theory assumes fresh ones"
+        return self._curvature()
+
+    @abstractmethod
+    def _excess(self, estimates: Array) -> Array:
+        """For finite estimates (K, size), with any drift undone."""
+
+    def _quick_excess(self, estimates: Array) -> Array:
+        return self._excess(estimates)
+
+    @abstractmethod
+    def _curvature(self) -> Curvature | str: ...
+
+    def _score(
+        self, measure: Callable[[Array], Array], estimates: Array, step: float | Array
+    ) -> Array:
+        estimates = np.asarray(estimates, dtype=np.float64)
+        scores = np.full(estimates.shape[:-1], np.nan)
+        finite = np.isfinite(estimates).all(axis=-1)
+        with np.errstate(over="ignore", invalid="ignore"):  # diverging estimates are scored too
+            if self._turn:
+                estimates = rotated(estimates, -self._turn * np.asarray(step, dtype=np.float64))
+            if finite.any():
+                scores[finite] = np.maximum(measure(estimates[finite]), 0.0)
+        return scores
+
+
+def chunks(count: int, numbers_each: int) -> list[slice]:
+    """Slices of `count` things, few enough at a time for their temporaries to stay small."""
+    length = max(1, NUMBERS_AT_ONCE // max(numbers_each, 1))
+    return [slice(start, start + length) for start in range(0, count, length)]

@@ -1,0 +1,195 @@
+"""The risk of weighted rows, and its minimiser by Newton's method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from peergrad.learning.arrays import Array, Matrix
+from peergrad.learning.model import Model
+from peergrad.learning.scoring import smooth
+from peergrad.learning.scoring.risk import chunks
+from peergrad.learning.sources import Table
+
+TOLERANCE = 1e-14  # of the gain that Newton's step promises, relative to the risk at the start
+MAX_NEWTON_STEPS = 100
+MAX_CONJUGATE_STEPS = 250
+MAX_LINE_STEPS = 50
+ALWAYS_DENSE_SIZE = 256
+MAX_DENSE_WORK = 1e9
+
+
+@dataclass(frozen=True)
+class RowRisk:
+    """J(w) = Σ_r weight_r · loss(h_r·w, y_r) + ρ/2 ‖w‖²"""
+
+    model: Model
+    table: Table
+    weights: Array
+
+    def merged(self) -> "RowRisk":
+        """The same risk with each distinct row once, where that saves enough to pay for a copy."""
+        features, targets = self.table.features, self.table.targets
+        keys = features @ np.random.default_rng(0).standard_normal((self.table.dim, 2))
+        order = np.lexsort((keys[:, 0], targets))
+        ordered = np.column_stack([keys, targets])[order]
+        starts = np.flatnonzero(np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)])
+        weights = np.add.reduceat(self.weights[order], starts)
+        kept = np.flatnonzero(weights)
+        if len(kept) > len(targets) / 2:
+            return self
+        return RowRisk(self.model, self.table.subset(order[starts[kept]]), weights[kept])
+
+    def value(self, estimates: Array) -> Array:
+        """J at each of K estimates."""
+        model, table = self.model, self.table
+        total = model.penalty(estimates)
+        for rows in chunks(len(self.weights), len(estimates) * max(model.classes, 1)):
+            scores = model.table_scores(estimates, table.features[rows])
+            total += model.loss.value(scores, table.targets[rows]) @ self.weights[rows]
+        return total
+
+    def scores(self, w: Array) -> Array:
+        return np.asarray(self.model.table_scores(w[None], self.table.features)[0])
+
+    def pull(self, slopes: Array) -> Array:
+        """Σ_r weight_r · slope_r · h_r"""
+        return np.asarray((slopes.T * self.weights) @ self.table.features).ravel()
+
+    def second_moment(self, along: Callable[[int], Array]) -> Array:
+        """Σ_r weight_r · D_r ⊗ h_r h_r', where `along(c)` is column c of every row's D_r."""
+        count, dim = max(self.model.classes, 1), self.table.dim
+        moment = np.empty((count, dim, count, dim))
+        for first in range(count):
+            factors = along(first).reshape(-1, count)
+            for second in range(first + 1):
+                block = _gram(self.table.features, self.weights * factors[:, second])
+                moment[first, :, second] = moment[second, :, first] = block
+        return moment.reshape(count * dim, -1)
+
+    def hessian(self, scores: Array, width: float = 0.0) -> Array:
+        model, targets = self.model, self.table.targets
+        if model.classes:
+            change, axes = smooth.class_bend(model.loss, scores, targets), np.eye(model.classes)
+            moment = self.second_moment(lambda c: change(np.broadcast_to(axes[c], scores.shape)))
+        else:
+            moment = self.second_moment(lambda _: smooth.bend(model.loss, scores, targets, width))
+        return moment + model.rho * np.eye(model.size)
+
+    def minimiser(self, start: Array | None = None) -> Array:
+        """A loss with kinks is rounded off, less and less, each solve starting from the last.
+
+        Where the risk has no minimum, as on separable data with ρ = 0, this is a point whose
+        risk is within the tolerance of the infimum.
+        """
+        w = np.zeros(self.model.size) if start is None else start
+        tolerance = TOLERANCE * (abs(float(self.value(w[None])[0])) or 1.0)
+        widths = smooth.widths(self.model.loss)
+        path: list[Array] = []
+        for width in widths:
+            if len(path) > 1:  # Once the same rows stay on the kinks, the path is a line.
+                w = w + (w - path[-2]) / 10
+            w = self._newton(w, width, tolerance)
+            path.append(w)
+        return w if len(path) == 1 else path[int(self.value(np.array(path)).argmin())]
+
+    def _newton(self, w: Array, width: float, tolerance: float) -> Array:
+        model, scores = self.model, self.scores(w)
+        for _ in range(MAX_NEWTON_STEPS):
+            slopes = smooth.slope(model.loss, scores, self.table.targets, width)
+            gradient = self.pull(slopes) + model.rho * w
+            if model.rho and gradient @ gradient <= model.rho * tolerance * TOLERANCE**0.25:
+                break  # Strong convexity bounds what is left to gain.
+            direction = self._direction(scores, width, gradient)
+            promise = -float(gradient @ direction)
+            if not promise > 0:
+                break
+            change = self.scores(direction)
+            length = self._line_search(w, direction, scores, change, width, promise)
+            w, scores = w + length * direction, scores + length * change
+            if length * promise <= tolerance:
+                break
+        return w
+
+    def _direction(self, scores: Array, width: float, gradient: Array) -> Array:
+        model, size = self.model, self.model.size
+        if size > ALWAYS_DENSE_SIZE and len(scores) * size**2 + size**3 > MAX_DENSE_WORK:
+            return _conjugate_gradients(self._hessian_times(scores, width), -gradient)
+        hessian = self.hessian(scores, width)
+        hessian[np.diag_indices(size)] *= 1 + 1e-14
+        if not model.rho:
+            hessian[np.diag_indices(size)] += self._damping
+        return np.asarray(np.linalg.solve(hessian, -gradient), dtype=np.float64)
+
+    def _hessian_times(self, scores: Array, width: float) -> Callable[[Array], Array]:
+        model, targets = self.model, self.table.targets
+        ridge = model.rho or self._damping
+        if model.classes:
+            change = smooth.class_bend(model.loss, scores, targets)
+            return lambda v: self.pull(change(self.scores(v))) + ridge * v
+        bends, curved = smooth.bend(model.loss, scores, targets, width), self
+        if len(rows := np.flatnonzero(bends)) < len(bends) / 2:
+            bends, curved = bends[rows], RowRisk(model, self.table.subset(rows), self.weights[rows])
+        return lambda v: curved.pull(bends * curved.scores(v)) + ridge * v
+
+    @cached_property
+    def _damping(self) -> float:
+        """With ρ = 0 the Hessian may be singular. Damping it leads to the shortest minimiser."""
+        sample = self.table.features[:: max(1, len(self.weights) // 1000)]
+        squares = np.asarray((sample * sample).mean(axis=0))
+        return 1e-10 * float(np.median(squares[squares > 0])) if squares.any() else 1.0
+
+    def _line_search(
+        self, w: Array, direction: Array, scores: Array, change: Array, width: float, promise: float
+    ) -> float:
+        """Where the slope along `direction` all but vanishes. At length 0 it is −`promise`."""
+        model, weighted = self.model, (change.T * self.weights).T
+        low, high, low_slope, high_slope, length = 0.0, np.inf, -promise, np.inf, 1.0
+        for attempt in range(MAX_LINE_STEPS):
+            slopes = smooth.slope(model.loss, scores + length * change, self.table.targets, width)
+            slope = np.vdot(weighted, slopes) + model.rho * (w + length * direction) @ direction
+            if abs(slope) <= 0.2 * promise:
+                return length
+            if slope < 0:
+                low, low_slope = length, slope
+            else:
+                high, high_slope = length, slope
+            if high == np.inf:
+                length *= 2
+            elif attempt % 2 == 0 and np.isfinite(high_slope):
+                length = low + (high - low) * low_slope / (low_slope - high_slope)
+            else:
+                length = (low * high) ** 0.5 if low else high / 16
+        return low
+
+
+def _gram(features: Matrix, weights: Array) -> Array:
+    """Σ_r weight_r · h_r h_r', over the rows that have a weight."""
+    rows, dim = np.flatnonzero(weights), features.shape[1]
+    gram = np.zeros((dim, dim))
+    for chunk in chunks(len(rows), min(dim, ALWAYS_DENSE_SIZE)):
+        part, own = features[rows[chunk]], weights[rows[chunk], None]
+        if not isinstance(part, np.ndarray):
+            gram += (part.T @ part.multiply(own)).toarray()
+        elif own.min() > 0:
+            part = part * np.sqrt(own)  # NumPy halves the work for a matrix times itself
+            gram += part.T @ part
+        else:
+            gram += part.T @ (part * own)
+    return gram
+
+
+def _conjugate_gradients(times: Callable[[Array], Array], target: Array) -> Array:
+    """Solve A x = target to three digits. SciPy's would cost a generated run its import."""
+    solution, residual, direction = np.zeros_like(target), target, target
+    square = first_square = target @ target
+    for _ in range(MAX_CONJUGATE_STEPS):
+        if square <= 1e-6 * first_square:
+            break
+        image = times(direction)
+        length = square / (direction @ image)
+        solution, residual = solution + length * direction, residual - length * image
+        square, last_square = residual @ residual, square
+        direction = residual + square / last_square * direction
+    return solution
