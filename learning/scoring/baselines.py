@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from peergrad.learning.arrays import Array, Ints, Mask
 from peergrad.learning.model import Model, Samples
+from peergrad.learning.scoring.plan import RegretPlan
 from peergrad.learning.steps import StepRule, running_average
 from peergrad.learning.streams import Deal, Stream
-
-if TYPE_CHECKING:
-    from peergrad.learning.scoring.regret import RegretPlan
 
 ROUNDS_PER_MASK = 1024
 
@@ -129,7 +127,7 @@ class Consumed:
 class _Trace:
     """The iterates that lone nodes held before the rounds of a regret plan."""
 
-    def __init__(self, plan: "RegretPlan | None", shape: tuple[int, ...]) -> None:
+    def __init__(self, plan: RegretPlan | None, shape: tuple[int, ...]) -> None:
         rounds = [] if plan is None else plan.rounds.tolist()
         self.places: dict[int, int] = {round_: place for place, round_ in enumerate(rounds)}
         self.played = np.full((len(rounds), *shape), np.nan)
@@ -145,7 +143,7 @@ class Replay:
         deal: Deal,
         initial: Array,
         radius: float | None = None,
-        plan: "RegretPlan | None" = None,
+        plan: RegretPlan | None = None,
     ) -> None:
         initial = np.broadcast_to(initial, (deal.nodes, model.size))
         self.round = 0
@@ -194,7 +192,7 @@ def replay_async(
     initial: Array,
     radius: float | None,
     consumed: Consumed,
-    plan: "RegretPlan | None" = None,
+    plan: RegretPlan | None = None,
     marks: Sequence[float] = (),
     on_mark: Callable[[float, Array, Array], None] | None = None,
 ) -> AsyncBaselines:

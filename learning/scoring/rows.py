@@ -77,14 +77,14 @@ class RowRisk:
             moment = self.second_moment(lambda _: smooth.bend(model.loss, scores, targets, width))
         return moment + model.rho * np.eye(model.size)
 
-    def minimiser(self, start: Array | None = None) -> Array:
+    def minimiser(self, start: Array | None = None, tolerance: float = TOLERANCE) -> Array:
         """A loss with kinks is rounded off, less and less, each solve starting from the last.
 
         Where the risk has no minimum, as on separable data with ρ = 0, this is a point whose
         risk is within the tolerance of the infimum.
         """
         w = np.zeros(self.model.size) if start is None else start
-        tolerance = TOLERANCE * (abs(float(self.value(w[None])[0])) or 1.0)
+        tolerance *= abs(float(self.value(w[None])[0])) or 1.0
         widths = smooth.widths(self.model.loss)
         path: list[Array] = []
         for width in widths:
@@ -99,7 +99,7 @@ class RowRisk:
         for _ in range(MAX_NEWTON_STEPS):
             slopes = smooth.slope(model.loss, scores, self.table.targets, width)
             gradient = self.pull(slopes) + model.rho * w
-            if model.rho and gradient @ gradient <= model.rho * tolerance * TOLERANCE**0.25:
+            if model.rho and gradient @ gradient <= model.rho * tolerance / 100:
                 break  # Strong convexity bounds what is left to gain.
             direction = self._direction(scores, width, gradient)
             promise = -float(gradient @ direction)

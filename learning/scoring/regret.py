@@ -1,0 +1,180 @@
+"""Regret against the batch learner x*, as on the saddle-point poster.
+
+With f_jt the loss of node j in round t, and x_it what node i held before that round's step:
+
+    local          Reg^i = Σ_t (1/N) Σ_j [f_jt(x_it) − f_jt(x*)]
+    global         Σ_i Reg^i
+    uncoordinated  Σ_t Σ_i [f_it(x_it) − f_it(x*)]
+    coordinated    the same, with the mean of the x_it played by all
+
+f_jt is the loss of the round's fresh samples, whatever the window, times node j's share. Sums and
+means run over the nodes that stepped in the round. In async mode, t is each node's own count.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from peergrad.learning.arrays import Array, Mask
+from peergrad.learning.model import Model, Samples
+from peergrad.learning.scoring.baselines import Consumed
+from peergrad.learning.scoring.hindsight import Hindsight
+from peergrad.learning.scoring.plan import RegretPlan, by_summed_moments, plan_regret
+from peergrad.learning.scoring.risk import Objective, chunks
+from peergrad.learning.streams import Deal
+
+__all__ = [
+    "Regret",
+    "RegretPlan",
+    "disagreement",
+    "measure_regret",
+    "plan_regret",
+    "relative_distance",
+]
+
+KINDS = ("global", "uncoordinated", "coordinated", "alone")
+
+
+@dataclass(frozen=True)
+class Regret:
+    global_: float
+    local: Array  # one for each node; NaN for a node that was not scored
+    uncoordinated: float
+    coordinated: float
+    alone: float  # the global regret without cooperation
+    comparator: Array  # x*
+    estimated: bool
+    note: str | None  # in what way it is estimated
+    curves: dict[str, Array]  # "round", and the total of each of KINDS up to that round
+
+
+@np.errstate(over="ignore", invalid="ignore")  # a diverging run has a regret too
+def measure_regret(
+    model: Model,
+    deal: Deal,
+    plan: RegretPlan,
+    played: Array,
+    alone_played: Array,
+    consumed: Consumed,
+    objective: Objective,
+) -> Regret:
+    """`played` and `alone_played` are (plan's rounds, N, size), NaN where a node did not step."""
+    horizon = round(plan.weights.sum())
+    hindsight = Hindsight(model, deal, consumed, horizon, objective)
+    stepped = consumed.mask(plan.rounds - 1)
+    shares, scale = deal.shares, deal.nodes / len(plan.nodes)
+    terms = np.zeros((len(KINDS), len(plan.rounds)))
+    local, ever_played = np.zeros(len(plan.nodes)), np.zeros(deal.nodes, dtype=bool)
+    rows = deal.nodes * deal.batch_size * model.rows_per_sample
+    width = model.size if by_summed_moments(model, deal.nodes) else model.size + len(plan.nodes)
+    for part in chunks(len(plan.rounds), rows * width):
+        # A killed node's trace is lost with it: its samples count, but it is not a player.
+        players = stepped[part] & ~np.isnan(played[part, :, 0])
+        if not len(live := np.flatnonzero(players.any(axis=1))):
+            continue
+        places, players = part.start + live, players[live]
+        samples = hindsight.samples(plan.rounds[places] - 1)
+        losses = _Losses(model, samples, shares, stepped[places], hindsight.minimiser)
+        iterates = np.where(players[..., None], played[places], 0.0)
+        mean = iterates.sum(axis=1, keepdims=True) / players.sum(axis=1)[:, None, None]
+        together, apart = (
+            np.where(players[:, plan.nodes], losses.of_network(trace[:, plan.nodes]), 0.0)
+            for trace in (iterates, alone_played[places])
+        )
+        terms[:, places] = [
+            scale * together.sum(axis=1),
+            losses.of_own(iterates).sum(axis=1, where=players),
+            losses.of_own(mean).sum(axis=1, where=players),
+            scale * apart.sum(axis=1),
+        ]
+        local += plan.weights[places] @ together
+        ever_played |= players.any(axis=0)
+
+    curves = np.cumsum(terms * plan.weights, axis=1)
+    totals = curves[:, -1].tolist() if ever_played.any() else [np.nan] * len(KINDS)
+    by_node = np.full(deal.nodes, np.nan)
+    by_node[plan.nodes] = np.where(ever_played[plan.nodes], local, np.nan)
+    note = _note(plan, deal.nodes, horizon, hindsight.is_exact)
+    return Regret(
+        global_=totals[0],
+        local=by_node,
+        uncoordinated=totals[1],
+        coordinated=totals[2],
+        alone=totals[3],
+        comparator=hindsight.minimiser,
+        estimated=note is not None,
+        note=note,
+        curves={"round": np.cumsum(plan.weights), **dict(zip(KINDS, curves, strict=True))},
+    )
+
+
+class _Losses:
+    """f_jt(x) − f_jt(x*), for samples with leading axes (rounds, N)."""
+
+    def __init__(
+        self, model: Model, samples: Samples, shares: Array, stepped: Mask, best: Array
+    ) -> None:
+        self._model, self._samples, self._shares, self._best = model, samples, shares, best
+        self._at_best = model.value(best, samples)
+        rounds, _, rows, dim = samples.features.shape
+        self._node_weights = shares * stepped / stepped.sum(axis=1, keepdims=True)
+        self._row_weights = self._node_weights.repeat(rows, axis=1) * model.rows_per_sample / rows
+        self._pooled = Samples(
+            samples.features.reshape(rounds, -1, dim), samples.targets.reshape(rounds, -1)
+        )
+
+    def of_own(self, iterates: Array) -> Array:
+        """Each node's iterate on its own samples: (rounds, N)."""
+        return self._shares * (self._model.value(iterates, self._samples) - self._at_best)
+
+    def of_network(self, iterates: Array) -> Array:
+        """Each of (rounds, P, size) iterates on the mean of all nodes' losses: (rounds, P)."""
+        model, (features, targets), weights = self._model, self._pooled, self._row_weights
+        penalised = self._node_weights.sum(axis=1, keepdims=True)
+        if by_summed_moments(model, len(self._shares)):
+            errors = iterates - self._best
+            moment = (features * weights[..., None]).swapaxes(1, 2) @ features
+            slope = model.loss_gradient(self._best, self._pooled, weights)[:, None]
+            rise = np.vecdot(errors, model.loss.smoothness / 2 * errors @ moment + slope)
+            return np.asarray(
+                rise + penalised * (model.penalty(iterates) - model.penalty(self._best))
+            )
+        rounds, players, _ = iterates.shape
+        scores = iterates.reshape(rounds, -1, model.features) @ features.swapaxes(1, 2)
+        if model.classes:
+            scores = scores.reshape(rounds, players, model.classes, -1).swapaxes(2, 3)
+        losses = np.vecdot(model.loss.value(scores, targets[:, None]), weights[:, None])
+        at_best = np.vecdot(self._at_best, self._node_weights)[:, None]
+        return np.asarray(losses + penalised * model.penalty(iterates) - at_best)
+
+
+def _note(plan: RegretPlan, nodes: int, horizon: int, exact_comparator: bool) -> str | None:
+    if not len(plan.rounds):
+        return "not measured: the network's estimates are too large to keep"
+    sampled = [
+        f"{len(chosen):,} of {total:,} {name}"
+        for chosen, total, name in ((plan.rounds, horizon, "rounds"), (plan.nodes, nodes, "nodes"))
+        if len(chosen) < total
+    ]
+    notes = [f"estimated from {' and '.join(sampled)}"] if sampled else []
+    if not exact_comparator:
+        notes.append("measured against the population's optimum, as the samples are too many")
+    return "; ".join(notes) or None
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def disagreement(estimates: Array) -> Array:
+    """The mean of ‖x_i − x̄‖² over the living nodes of (..., N, size); a dead one is a NaN row."""
+    living = ~np.isnan(estimates).any(axis=-1, keepdims=True)
+    count = living.sum(axis=-2, keepdims=True)
+    mean = estimates.sum(axis=-2, keepdims=True, where=living) / count
+    spread = ((estimates - mean) ** 2).sum(axis=(-2, -1), where=living)
+    return np.asarray(spread / count[..., 0, 0])
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def relative_distance(estimates: Array, target: Array) -> Array:
+    """‖x − x*‖ / ‖x*‖ for each estimate; NaN where x* is zero."""
+    length = np.linalg.norm(target, axis=-1)
+    distance = np.linalg.norm(estimates - target, axis=-1)
+    return np.asarray(distance / np.where(length > 0, length, np.nan))

@@ -1,0 +1,148 @@
+"""What the diffusion paper, and a recursion for finite time, predict for the excess risk.
+
+With λ_m the Hessian's eigenvalues, R the gradient noise along them, a_n the eigenvalues of the
+combination weights and r their Perron vector:
+
+    paper      μ Tr(R) ‖r‖² / (4i)                                    Theorem 2, for large μλ
+    asymptote  μ² ‖r‖² / (2i) · Σ_m λ_m R_mm / (2μλ_m − 1)
+    theory     Σ_m λ_m Σ_n p_nm / (2N),  p_nm ← a_n² [(1 − μ_i λ_m)² p_nm + μ_i² R_mm]
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from peergrad.learning.arrays import Array, Ints
+from peergrad.learning.scoring.risk import MAX_THEORY_SIZE, Curvature
+from peergrad.learning.steps import StepRule
+
+CURVES = ("theory", "paper", "asymptote")
+MAX_RECURSION_WORK = 2e8
+FINE_ENOUGH_STATES = 1024
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Curves at the rounds asked for. One that is None has its entry in `reasons`."""
+
+    theory: Array | None
+    paper: Array | None
+    asymptote: Array | None
+    reasons: dict[str, str]
+    note: str | None = None  # a caution about the curves that are given
+
+    @classmethod
+    def none(cls, reason: str) -> "Prediction":
+        return cls(None, None, None, dict.fromkeys(CURVES, reason))
+
+
+def predict(
+    curvature: Curvature | str,
+    step: StepRule,
+    eigenvalues: Array | None,
+    perron: Array,
+    initial_error: Array,
+    rounds: Sequence[int] | Ints,
+) -> Prediction:
+    """The mean excess risk of fault-free diffusion. `eigenvalues` is None unless A is symmetric.
+
+    `initial_error` is w₀ − w°: (size,), or (..., N, size) where nodes start apart.
+    """
+    if isinstance(curvature, str):
+        return Prediction.none(curvature)
+    if len(perron) > MAX_THEORY_SIZE:
+        return Prediction.none(f"the graph has {len(perron):,} nodes, over {MAX_THEORY_SIZE:,}")
+    if step.average:
+        return Prediction.none("the theory is for the last iterate, and this run reports a mean")
+    at = np.asarray(rounds, dtype=np.int64)
+    last, reasons = int(at.max(initial=0)), {}
+    theory = paper = asymptote = note = None
+
+    if eigenvalues is None:
+        reasons["theory"] = "the recursion needs symmetric weights"
+    else:
+        theory = _recursion(curvature, step, eigenvalues, initial_error, at)
+        if not np.isfinite(theory).all():
+            theory, reasons["theory"] = None, "the recursion diverges at this step size"
+
+    if reason := _why_no_limit(curvature, step, last):
+        reasons["paper"] = reasons["asymptote"] = reason
+    else:
+        decay = float(perron @ perron / perron.sum() ** 2) / np.where(at > 0, at, np.nan)
+        lambdas, noise, mu = curvature.eigenvalues, curvature.noise, step.mu
+        paper = mu * noise.sum() / 4 * decay
+        asymptote = mu**2 / 2 * (lambdas * noise / (2 * mu * lambdas - 1)).sum() * decay
+
+    if curvature.steps_per_pass and last > curvature.steps_per_pass / 4:
+        note = (
+            f"the theory assumes fresh samples, but this run makes "
+            f"{last / curvature.steps_per_pass:,.1f} passes over the file, so it ends lower"
+        )
+    return Prediction(theory, paper, asymptote, reasons, note)
+
+
+def mean_square_bound(
+    curvature: Curvature, step: StepRule, rounds: Sequence[int] | Ints
+) -> Array | None:
+    """Theorem 1: E‖w − w°‖² ≤ μ²σ² / ((2μλ_min − 1) i) for large i, with σ² = Tr(R).
+
+    None unless the step is μ/i with 2μλ_min > 1.
+    """
+    at = np.asarray(rounds, dtype=np.float64)
+    if _why_no_limit(curvature, step, int(at.max(initial=0))):
+        return None
+    margin = 2 * step.mu * curvature.eigenvalues.min() - 1
+    return np.asarray(step.mu**2 * curvature.noise.sum() / (margin * at))
+
+
+def _why_no_limit(curvature: Curvature, step: StepRule, last: int) -> str | None:
+    if step.power != 1 or (step.floor and step(max(last, 1)) == step.floor):
+        return "the formula is for the step mu/i"
+    if (product := 2 * step.mu * curvature.eigenvalues.min()) <= 1:
+        return f"the formula needs 2 mu lambda_min above 1, and it is {product:.3g}"
+    return None
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _recursion(
+    curvature: Curvature, step: StepRule, eigenvalues: Array, initial_error: Array, at: Ints
+) -> Array:
+    nodes, last = len(eigenvalues), int(at.max(initial=0))
+    errors = np.atleast_2d(initial_error) @ curvature.basis
+    errors = errors.reshape(-1, *errors.shape[-2:])
+    # The nodes' mean error starts the first mode; what they differ by is shared among the rest.
+    common, apart = (errors.mean(axis=1) ** 2).mean(axis=0), errors.var(axis=1).mean(axis=0)
+    squares = np.minimum(np.sort(eigenvalues)[:-1] ** 2, 1.0)
+
+    # Equal eigenvalues share one state. Where that is not enough, near ones do too.
+    for resolution in (1e-9, *np.geomspace(1e-3, 1.0, 11)):
+        modes, directions = _bins(1 - squares, resolution), _bins(curvature.eigenvalues, resolution)
+        states = (modes.max(initial=0) + 2) * (directions.max() + 1)
+        if states <= max(MAX_RECURSION_WORK / max(last, 1), FINE_ENOUGH_STATES):
+            break
+    repeats = np.append(1.0, np.bincount(modes))
+    keep = np.append(1.0, np.bincount(modes, squares) / repeats[1:])[:, None]
+    lambdas = np.bincount(directions, curvature.eigenvalues) / np.bincount(directions)
+    noise, common, apart = (
+        np.bincount(directions, values) for values in (curvature.noise, common, apart)
+    )
+    power = np.tile(nodes * apart / max(nodes - 1, 1), (len(repeats), 1))
+    power[0] = nodes * common
+
+    marks, places = np.unique(at, return_inverse=True)
+    excess, done = np.empty(len(marks)), 0
+    for place, mark in enumerate(marks.tolist()):
+        for round_ in range(done + 1, mark + 1):
+            mu = step(round_)
+            power *= (1 - mu * lambdas) ** 2
+            power += mu**2 * noise
+            power *= keep
+        excess[place], done = repeats @ power @ lambdas / (2 * nodes), mark
+    return excess[places]
+
+
+def _bins(values: Array, resolution: float) -> Ints:
+    """Numbers from 0 for values, the same for those within about `resolution` of one another."""
+    keys = np.rint(np.log(np.maximum(values, 1e-12)) / resolution)
+    return np.unique(keys, return_inverse=True)[1]
