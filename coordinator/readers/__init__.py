@@ -1,0 +1,1 @@
+"""Graphs and weight matrices as people keep them."""
