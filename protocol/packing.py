@@ -1,0 +1,118 @@
+"""Dataclasses to bytes and back: a msgpack map, followed by its arrays as raw bytes.
+
+Unpacking is led by the type hints of the classes that the caller expects. The bytes can name no
+other class and run no code, and whatever comes out has the declared types.
+"""
+
+import math
+import struct
+from dataclasses import fields, is_dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import msgpack
+import numpy as np
+
+T = TypeVar("T")
+Bytes = bytes | bytearray | memoryview
+
+VERSION = 1
+_PREFIX = struct.Struct("<II")  # version, length of the map
+_DTYPES = ("<f8", "<i8", "<i4")
+_SPARSE = list  # stands for scipy's csr_array in hints, so that dense data needs no scipy
+
+
+class MalformedError(ValueError):
+    """The bytes are not a message of this protocol."""
+
+
+def pack_parts(message: object) -> list[Bytes]:
+    """The bytes of a message in pieces, so that large arrays are not copied."""
+    arrays: list[Bytes] = []
+    used = 0
+
+    def plain(value: Any) -> object:
+        nonlocal used
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, np.ndarray):
+            raw = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+            arrays.extend((raw, bytes(-len(raw) % 8)))
+            offset, used = used, used + len(raw) + -len(raw) % 8
+            return {"type": "array", "dtype": value.dtype.str, "shape": value.shape, "at": offset}
+        if is_dataclass(value):
+            named = {item.name: getattr(value, item.name) for item in fields(value) if item.init}
+            return {"type": type(value).__name__} | named
+        parts = (value.data, value.indices, value.indptr)
+        return {"type": "csr", "parts": parts, "shape": value.shape}
+
+    header = msgpack.packb(message, default=plain)
+    return [_PREFIX.pack(VERSION, len(header)) + header + bytes(-len(header) % 8), *arrays]
+
+
+def pack(message: object) -> bytes:
+    return b"".join(pack_parts(message))
+
+
+def unpack(data: Bytes, *expected: type[T]) -> T:
+    """One of the `expected` classes. Its arrays are views of `data`."""
+    try:
+        version, length = _PREFIX.unpack_from(data)
+        if version != VERSION:
+            raise MalformedError(f"it speaks protocol {version}, and this is {VERSION}")
+        body = memoryview(data)[_PREFIX.size :]
+        plain = msgpack.unpackb(body[:length], strict_map_key=False)
+        return _one_of(expected, plain, body[length + -length % 8 :])  # type: ignore[no-any-return]
+    except (ValueError, TypeError, LookupError, OverflowError, struct.error) as error:
+        raise MalformedError(str(error) or type(error).__name__) from error
+
+
+def _one_of(hints: tuple[Any, ...], value: Any, arrays: memoryview) -> Any:
+    tag = value.get("type") if isinstance(value, dict) else None
+    for hint in hints:
+        origin = get_origin(hint) or hint
+        if tag == "csr" and origin is _SPARSE:
+            from scipy.sparse import csr_array
+
+            parts = tuple(_array(part, arrays) for part in value["parts"])
+            return csr_array(parts, shape=tuple(value["shape"]))
+        if tag == "array" and origin is np.ndarray:
+            return _array(value, arrays)
+        if is_dataclass(hint) and tag == getattr(hint, "__name__", None):
+            known = _hints(hint)  # unknown keys are skipped: a later version may add some
+            given = {key: _one_of(known[key], value[key], arrays) for key in known if key in value}
+            return origin(**given)
+        if origin is Literal and value in get_args(hint):
+            return value
+        if origin is type(value) and origin in (bool, int, float, str, bytes, NoneType):
+            return value
+        if origin in (list, tuple) and isinstance(value, list):
+            inner = get_args(hint)
+            each = inner[:1] * len(value) if origin is list or ... in inner else inner
+            pairs = zip(each, value, strict=True)
+            return origin(_one_of(_options(kind), item, arrays) for kind, item in pairs)
+        if origin is dict and isinstance(value, dict):
+            keys, items = map(_options, get_args(hint))
+            return {_one_of(keys, k, arrays): _one_of(items, v, arrays) for k, v in value.items()}
+    if type(value) is int and float in hints:
+        return float(value)
+    raise MalformedError(f"unexpected {tag or type(value).__name__}")
+
+
+def _array(value: Any, arrays: memoryview) -> Any:
+    shape = value["shape"]
+    if value["dtype"] not in _DTYPES or not all(type(n) is int and n >= 0 for n in shape):
+        raise MalformedError("an array of an unknown kind")
+    return np.frombuffer(arrays, value["dtype"], math.prod(shape), value["at"]).reshape(shape)
+
+
+@cache
+def _options(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+@cache
+def _hints(kind: Any) -> dict[str, tuple[Any, ...]]:
+    hints = get_type_hints(kind, localns={"csr_array": _SPARSE})
+    return {item.name: _options(hints[item.name]) for item in fields(kind) if item.init}

@@ -1,0 +1,119 @@
+"""ZeroMQ sockets with bounded queues and, given keys, CURVE and an allow-list.
+
+The receiver always binds: a connecting receiver never reconnects after one oversized frame.
+ZMTP heartbeats stay off, since libzmq aborts when they meet a full queue.
+"""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+import zmq
+
+from peergrad.learning.errors import RunError
+from peergrad.protocol.messages import Contact
+
+if TYPE_CHECKING:
+    from zmq.auth.thread import ThreadAuthenticator
+
+Socket = zmq.Socket[bytes]
+LOOPBACK = "tcp://127.0.0.1:*"
+QUEUE_BYTES = 4 * 2**20  # for each peer and direction
+_FEWEST_QUEUED, _MOST_QUEUED = 8, 1000
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    """CURVE keys, in Z85."""
+
+    public: str
+    secret: str = field(repr=False)
+
+    @classmethod
+    def generate(cls) -> Self:
+        public, secret = zmq.curve_keypair()
+        return cls(public.decode(), secret.decode())
+
+
+@dataclass(frozen=True)
+class _AllowList:
+    keys: Container[str]
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        return key.decode() in self.keys
+
+
+class Sockets:
+    """One process's context. Make it after any fork, and close it: that closes every socket."""
+
+    def __init__(self, keys: KeyPair | None = None) -> None:
+        self._context: zmq.Context[Socket] = zmq.Context()
+        self._keys = keys
+        self._guard: ThreadAuthenticator | None = None
+
+    def bind(self, kind: int, address: str, max_bytes: int, allowed: Container[str] = ()) -> Socket:
+        """With keys, only the holders of an `allowed` key get in, and `User-Id` tells which."""
+        socket = self._socket(kind, max_bytes)
+        socket.backlog = 4096
+        if self._keys:
+            if self._guard is None:
+                from zmq.auth.thread import ThreadAuthenticator
+
+                self._guard = ThreadAuthenticator(self._context)
+                self._guard.start()
+            domain = str(id(socket))
+            self._guard.configure_curve_callback(domain, _AllowList(allowed))
+            socket.zap_domain = domain.encode()
+            socket.curve_secretkey = self._keys.secret.encode()
+            socket.curve_server = True
+        try:
+            socket.bind(address)
+        except zmq.ZMQError as error:
+            raise RunError(
+                f"Cannot listen on {address}: {zmq.strerror(error.errno or 0)}. "
+                "Choose another port, or an address of this host."
+            ) from error
+        return socket
+
+    def connect(self, kind: int, contact: Contact, max_bytes: int) -> Socket:
+        socket = self._socket(kind, max_bytes)
+        socket.immediate = kind == zmq.PUSH  # queue nothing for a neighbour that isn't there
+        if self._keys and contact.key:
+            socket.curve_publickey = self._keys.public.encode()
+            socket.curve_secretkey = self._keys.secret.encode()
+            socket.curve_serverkey = contact.key.encode()
+        try:
+            socket.connect(contact.address)
+        except zmq.ZMQError as error:
+            socket.close()
+            raise RunError(
+                f"Cannot connect to {contact.address!r}: {zmq.strerror(error.errno or 0)}. "
+                "An address looks like tcp://host:port."
+            ) from error
+        return socket
+
+    def _socket(self, kind: int, max_bytes: int) -> Socket:
+        socket = self._context.socket(kind)
+        socket.linger = 0
+        socket.maxmsgsize = max_bytes + 64  # CURVE's envelope counts against the limit
+        socket.sndhwm = socket.rcvhwm = max(
+            _FEWEST_QUEUED, min(_MOST_QUEUED, QUEUE_BYTES // max_bytes)
+        )
+        return socket
+
+    def close(self) -> None:
+        if self._guard:
+            self._guard.stop()
+        self._context.destroy()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def contact_address(socket: Socket, host: str | None = None) -> str:
+    """Where a bound socket is reached: at its own address, or on its port of `host`."""
+    address = socket.getsockopt_string(zmq.LAST_ENDPOINT)
+    return f"tcp://{host}:{address.rpartition(':')[2]}" if host else address
