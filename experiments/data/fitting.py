@@ -16,7 +16,6 @@ from peergrad.experiments.data.statistics import ColumnStatistics, SparseStatist
 from peergrad.learning.errors import InputError
 from peergrad.learning.losses import Task
 
-STRAY_SHARE = 0.05  # words this rare in a column of numbers are mistakes, not categories
 ID_FROM_VALUES = 10
 CONSTANT_BELOW = 1e-13  # deviation over mean: what rounding alone leaves
 _ID_NAME = re.compile(r"(?i:(.*[\s_.-])?id|index|unnamed: 0)|.*[a-z]I[dD]")
@@ -58,15 +57,6 @@ def fit(
     return encoding, [_describe(encoding, bool(section.standardize)), label_note, *notes]
 
 
-def has_stray_words(stats: ColumnStatistics) -> bool:
-    """Is this a column of numbers in which some cells went wrong?"""
-    if not 0 < stats.words < stats.numbers:
-        return False
-    few_spellings = stats.word_tally is not None and len(stats.word_tally) <= 3
-    rare = stats.words <= max(2, STRAY_SHARE * stats.numbers)
-    return rare or (few_spellings and stats.number_tally is None)
-
-
 def _fit_table(
     section: DataSection, statistics: Statistics, categorical: set[str], find: Finder
 ) -> tuple[list[Number | OneHot], float, list[str]]:
@@ -82,7 +72,7 @@ def _fit_table(
             remarks["Left out, as the scenario asks"].append(name)
         elif not stats.numbers and not stats.words:
             remarks["Left out, being empty"].append(name)
-        elif name not in categorical and has_stray_words(stats):
+        elif name not in categorical and stats.has_stray_words:
             raise InputError(
                 f"{find(name, None)} among the numbers of column {quoted(name)}.\n"
                 "Mend that row, or list the column in data.categorical or data.drop."

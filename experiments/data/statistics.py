@@ -9,7 +9,13 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from peergrad.experiments.data.cells import Column, folded, listed, quoted, spelled
-from peergrad.experiments.data.limits import MAX_CATEGORIES, MAX_COLUMNS, MAX_FEATURES, MAX_MAGNITUDE, MAX_NAME_CHARS
+from peergrad.experiments.data.limits import (
+    MAX_CATEGORIES,
+    MAX_COLUMNS,
+    MAX_FEATURES,
+    MAX_MAGNITUDE,
+    MAX_NAME_CHARS,
+)
 from peergrad.experiments.data.records import Count, Document, Index, Name, Record, Size
 from peergrad.experiments.data.rows import Rows
 from peergrad.experiments.data.section import DataSection
@@ -17,6 +23,7 @@ from peergrad.learning.arrays import Array
 from peergrad.learning.errors import InputError
 
 FEW_NUMBERS = 20  # a column with more distinct numbers is a measurement, and they aren't listed
+STRAY_SHARE = 0.05  # words this rare in a column of numbers are mistakes, not categories
 FEW_WORDS = 50  # more, if most occur once, are ids or free text, and aren't listed either
 
 Tally = Annotated[dict[Name, Annotated[Count, Field(gt=0)]], Field(max_length=MAX_CATEGORIES)]
@@ -43,6 +50,15 @@ class ColumnStatistics(Record):
             return None
         both = self.number_tally | self.word_tally
         return both if len(both) <= MAX_CATEGORIES else None
+
+    @property
+    def has_stray_words(self) -> bool:
+        """Is this a column of numbers in which some cells went wrong?"""
+        if not 0 < self.words < self.numbers:
+            return False
+        few_spellings = self.word_tally is not None and len(self.word_tally) <= 3
+        rare = self.words <= max(2, STRAY_SHARE * self.numbers)
+        return rare or (few_spellings and self.number_tally is None)
 
 
 class SparseStatistics(Record):
