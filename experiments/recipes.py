@@ -1,0 +1,185 @@
+"""From a scenario's [model] and [algorithm] to the recipe that every node follows.
+
+Nothing here needs the rows themselves, so agents with private data use it too.
+"""
+
+import math
+from typing import Any
+
+from peergrad.experiments.scenario import Scenario
+from peergrad.experiments.scenario.algorithm import (
+    DEFAULT,
+    DEFAULT_IF_ASYMMETRIC,
+    POSTER,
+    AlgorithmSection,
+    checked_options,
+)
+from peergrad.experiments.scenario.plugins import check_algorithm, is_plugin, read_plugin
+from peergrad.learning.algorithms import ALGORITHMS
+from peergrad.learning.algorithms.base import Algorithm
+from peergrad.learning.errors import InputError
+from peergrad.learning.losses import LOSSES, Loss, Task
+from peergrad.learning.model import Model
+from peergrad.learning.plugins import Plugin
+from peergrad.learning.recipe import ENDLESS, Option, Recipe
+from peergrad.learning.steps import FLOOR_OF_ENDLESS_RUNS, StepRule, auto_step, curvature_bound
+
+DEFAULT_RHO = 0.01
+MIN_RHO = 1e-100  # above 0: the auto step divides by it
+MAX_STEP_NUMBERS = 100_000_000  # in the samples of one node's step
+
+_LOSS_OF_TASK = {"binary": "logistic", "multiclass": "softmax", "regression": "squared"}
+
+
+def task_of(scenario: Scenario) -> Task | None:
+    """What the scenario's loss makes of the label. With no loss named, the label decides."""
+    if (name := scenario.model.loss) is None:
+        return None
+    if not is_plugin(name):
+        return LOSSES[name].task
+    loss = read_plugin("model.loss", name).load(Loss)  # type: ignore[type-abstract]
+    if loss.task not in _LOSS_OF_TASK:
+        raise InputError(f'{loss.__name__}.task must be "binary", "multiclass" or "regression".')
+    if not (isinstance(loss.smoothness, int | float) and 0 < loss.smoothness < math.inf):
+        raise InputError(f"{loss.__name__}.smoothness must be a number above 0.")
+    return loss.task
+
+
+def build_recipe(
+    scenario: Scenario,
+    *,
+    task: Task,
+    features: int,
+    classes: int,
+    rows_per_sample: int,
+    mean_square_norm: float,
+    symmetric: bool,
+    endless: bool = False,
+    largest_share: float = 1.0,
+    poster_radius: float | None = None,
+) -> Recipe:
+    """Fill in the defaults, and refuse what cannot run.
+
+    `symmetric` is about the combination weights. An `endless` run has no last round, and its auto
+    step has a floor. `poster_radius` is the value for `dual_radius = "poster"`.
+    """
+    keys = scenario.algorithm
+    model = build_model(scenario, task, features, classes, rows_per_sample)
+    name, options = algorithm_choice(scenario, model, symmetric)
+    if keys.name == "saddle-point" and options.get("dual_radius") == POSTER:
+        if poster_radius is None:
+            raise InputError(
+                'algorithm.dual_radius = "poster" needs all the data and the whole graph. '
+                "Give a number."
+            )
+        options["dual_radius"] = poster_radius
+    numbers = scenario.data.batch_size * keys.window * rows_per_sample * features
+    if numbers > MAX_STEP_NUMBERS:
+        raise InputError(
+            f"One step would read {numbers:,} numbers, over the limit of {MAX_STEP_NUMBERS:,}. "
+            "Lower data.batch_size or algorithm.window."
+        )
+    bound = largest_share * curvature_bound(model.rho, model.loss.smoothness, mean_square_norm)
+    if not 0 < bound < math.inf:
+        raise InputError("The features are all zero, or too large to square. Check the data.")
+    recipe = Recipe(
+        model,
+        name,
+        _step_rule(keys, model.rho, bound, scenario.rounds, endless),
+        ENDLESS if endless else scenario.rounds,
+        options,
+        lockstep=scenario.mode == "lockstep",
+        shared_clock=keys.clock == "shared",
+        local_steps=keys.local_steps,
+        float32=keys.wire == "float32",
+        batch_size=scenario.data.batch_size,
+        window=keys.window,
+    )
+    _check_needs(recipe, symmetric)
+    return recipe
+
+
+def build_model(
+    scenario: Scenario, task: Task, features: int, classes: int, rows_per_sample: int
+) -> Model:
+    is_signal = scenario.data.source == "linear-signal"
+    loss = scenario.model.loss or ("block-squared" if is_signal else _LOSS_OF_TASK[task])
+    if (wanted := task_of(scenario)) not in (None, task):
+        raise InputError(
+            f"model.loss = {loss!r} is for a {wanted} task, but this one is {task}. "
+            f'Use "{_LOSS_OF_TASK[task]}", or leave model.loss out.'
+        )
+    rho = scenario.model.rho
+    if rho is None:
+        rho = 0.0 if is_signal else DEFAULT_RHO
+    if 0 < rho < MIN_RHO:
+        raise InputError(f"model.rho must be 0, or at least {MIN_RHO:g}.")
+    name = read_plugin("model.loss", loss) if is_plugin(loss) else loss
+    return Model(name, rho, features, classes if task == "multiclass" else 0, rows_per_sample)
+
+
+def algorithm_choice(
+    scenario: Scenario, model: Model, symmetric: bool
+) -> tuple[str | Plugin, dict[str, Option]]:
+    """The algorithm, and all of its own keys."""
+    name = scenario.algorithm.name or (DEFAULT if symmetric else DEFAULT_IF_ASYMMETRIC)
+    given = scenario.algorithm.own_keys
+    if is_plugin(name):
+        plugin = read_plugin("algorithm.name", name)
+        kind = plugin.load(Algorithm)  # type: ignore[type-abstract]
+        options = checked_options(_title(plugin), kind, given)
+        check_algorithm(kind(**options))
+        return plugin, options
+    if name == "saddle-point" and model.loss_name == "hinge" and model.rho > 0:
+        given.setdefault("radius", 1 / math.sqrt(model.rho))
+    return name, checked_options(name, ALGORITHMS[name], given)
+
+
+def resolved_keys(scenario: Scenario, recipe: Recipe) -> dict[str, Any]:
+    """The [model] and [algorithm] tables with every default that `recipe` took."""
+    keys, step = scenario.algorithm, recipe.step
+    filled: dict[str, Any] = {"name": keys.name or recipe.algorithm_name, "step": keys.step_name}
+    if keys.step_name == "inverse":
+        filled |= {"mu": step.mu, "offset": step.offset, "power": step.power}
+    elif keys.step_name != "auto":
+        filled["mu"] = step.mu if keys.step_name == "constant" else keys.mu or 1.0
+    filled["average"] = step.average
+    algorithm = filled | keys.model_dump(exclude_none=True)
+    algorithm |= {key: value for key, value in recipe.options.items() if key not in algorithm}
+    model = {"loss": scenario.model.loss or recipe.model.loss_name, "rho": recipe.model.rho}
+    return {"model": model, "algorithm": algorithm}
+
+
+def _step_rule(
+    keys: AlgorithmSection, rho: float, bound: float, rounds: int, endless: bool
+) -> StepRule:
+    average = keys.step_name == "auto" if keys.average is None else keys.average
+    match keys.step_name:
+        case "auto":
+            rule = auto_step(rho, bound, average, endless)
+            floor = rule.floor if keys.floor is None else keys.floor
+            return StepRule(rule.mu, rule.offset, rule.power, floor, average)
+        case "inverse":
+            power = 1.0 if keys.power is None else keys.power
+            return StepRule(keys.mu or 1.0, keys.offset or 0.0, power, keys.floor or 0.0, average)
+        case "constant":
+            return StepRule(keys.mu or FLOOR_OF_ENDLESS_RUNS / bound, power=0.0, average=average)
+        case "horizon":
+            return StepRule((keys.mu or 1.0) / math.sqrt(rounds), power=0.0, average=average)
+
+
+def _check_needs(recipe: Recipe, symmetric: bool) -> None:
+    title = _title(recipe.algorithm_name)
+    if recipe.algorithm.needs_symmetric_weights and not symmetric:
+        raise InputError(
+            f"{title} needs symmetric weights, and this graph's are not.\n"
+            'Set graph.weights = "metropolis", or algorithm.name = "diffusion".'
+        )
+    if recipe.algorithm.needs_lockstep and not recipe.lockstep:
+        raise InputError(
+            f'{title} needs lock-step rounds.\nSet mode = "lockstep", or choose another algorithm.'
+        )
+
+
+def _title(name: str | Plugin) -> str:
+    return f"{name.module}:{name.attribute}" if isinstance(name, Plugin) else name

@@ -1,0 +1,30 @@
+"""Phrases that the messages about a scenario share."""
+
+import json
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+MAX_SHOWN = 60  # characters of a user's value
+
+
+def shown(value: object) -> str:
+    """A value much as it is typed in TOML, cut to a length that fits in a message."""
+    text = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+    return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}..."
+
+
+def listed(words: Iterable[str], last: str = "or") -> str:
+    *first, final = words
+    return f"{', '.join(first)} {last} {final}" if first else final
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    matches = get_close_matches(word[:MAX_SHOWN].strip().lower(), list(choices), n=1, cutoff=0.65)
+    return matches[0] if matches else None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The nearest choice as a question, or all of them."""
+    choices = list(choices)
+    near = nearest(word, choices)
+    return f"Did you mean {near}?" if near else f"Choose from {listed(choices)}."
