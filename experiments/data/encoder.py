@@ -8,7 +8,7 @@ from peergrad.experiments.data.cells import Column, folded, listed, quoted
 from peergrad.experiments.data.encoding import Encoded, Encoding, Number, Sparse
 from peergrad.experiments.data.labels import UNSEEN_CLASS
 from peergrad.experiments.data.limits import MAX_ENCODED_NUMBERS
-from peergrad.experiments.data.rows import Rows
+from peergrad.experiments.data.rows import Rows, widened
 from peergrad.learning.arrays import Array, Ints, Matrix
 from peergrad.learning.errors import InputError
 from peergrad.learning.sources import Table
@@ -169,8 +169,7 @@ def _sparse_features(encoding: Encoding, sparse: Sparse, rows: Rows, notes: list
     first = _first_index(encoding, sparse, rows) if rows.libsvm else 0
     if rows.libsvm and first != sparse.first_index:
         notes.append(f"Its indices count from {first}, unlike those of the training data")
-    known = csr_array(matrix[:, first : first + sparse.width])
-    known.resize((len(rows), sparse.width))
+    known = widened(matrix[:, first : first + sparse.width], sparse.width)
     if known.nnz < matrix.nnz:
         notes.append(f"Ignored {matrix.nnz - known.nnz:,} values at indices unseen in training")
     known.data = sparse.scaled(known.indices.astype(np.int64), known.data)

@@ -74,7 +74,7 @@ class Sparse(Record):
 class Reading(Record):
     """The scenario's hints on how files are written, kept for the files that come later."""
 
-    separator: str | None = Field(None, min_length=1, max_length=1)
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
     decimal: Decimal | None = None
     header: bool | None = None
     charset: Name | None = None

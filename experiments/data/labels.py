@@ -25,8 +25,10 @@ Finder = Callable[[str, str | None], str]
 class Label(Record):
     column: Name
     kind: Task
-    names: list[str] = Field([], max_length=MAX_CATEGORIES)  # binary: negative, then positive
-    targets: dict[str, float] = {}  # by folded spelling
+    names: list[str] = Field(
+        default=[], max_length=MAX_CATEGORIES
+    )  # binary: negative, then positive
+    targets: dict[str, float] = Field(default={})  # by folded spelling
     others: float | None = None  # the target of every other spelling
     selective: bool = False  # rows of other classes are left out on purpose
 

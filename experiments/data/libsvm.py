@@ -10,7 +10,7 @@ import numpy as np
 
 from peergrad.experiments.data.cells import Column, quoted
 from peergrad.experiments.data.limits import MAX_CELLS, MAX_FEATURES, MAX_MAGNITUDE
-from peergrad.experiments.data.rows import LABEL, Rows
+from peergrad.experiments.data.rows import LABEL, Rows, widened
 from peergrad.learning.errors import InputError
 
 BLOCK_LINES = 2000
@@ -84,8 +84,7 @@ def read_libsvm(origin: str, text: Path, skip: int | None) -> Rows:
             block = list(islice(rows, BLOCK_LINES))
     matrices = [part.matrix for part in blocks if part.matrix is not None]
     width = max(matrix.shape[1] for matrix in matrices)
-    for matrix in matrices:
-        matrix.resize((matrix.shape[0], width))
+    matrices = [widened(matrix, width) for matrix in matrices]
     columns = {
         name: Column(np.concatenate([part.columns[name].numbers for part in blocks]))
         for name in blocks[0].columns

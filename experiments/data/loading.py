@@ -89,9 +89,8 @@ def _read_source(section: DataSection) -> Rows:
     rows = reading.read_file(section, Path(section.source))
     if section.labels is not None:
         return reading.with_label_file(rows, Path(section.labels), section.charset)
-    if rows.label is not None and section.label is not None:
-        if rows.find("label", section.label) != rows.label:
-            raise InputError(f"{rows.origin} has its own labels. Remove data.label.")
+    if rows.label is not None and {*rows.find_all("label", section.label)} - {rows.label}:
+        raise InputError(f"{rows.origin} has its own labels. Remove data.label.")
     return rows
 
 

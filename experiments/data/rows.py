@@ -102,3 +102,9 @@ def unique_names(names: Sequence[str]) -> list[str]:
 def table(origin: str, columns: Sequence[Column], names: Sequence[str] | None) -> Rows:
     keys = unique_names(names) if names else map(str, range(len(columns)))
     return Rows(origin, dict(zip(keys, columns, strict=True)), named=bool(names))
+
+
+def widened(matrix: "csr_array[np.float64]", width: int) -> "csr_array[np.float64]":
+    from scipy.sparse import csr_array
+
+    return csr_array((matrix.data, matrix.indices, matrix.indptr), shape=(matrix.shape[0], width))

@@ -33,12 +33,14 @@ class ColumnStatistics(Record):
     """A tally is None when there were too many values to list."""
 
     numbers: Count = 0
-    total: float = Field(0.0, ge=-1e120, le=1e120)
-    squares: Size = Field(0.0, le=1e240)  # about the mean: a raw sum of squares would cancel
+    total: float = Field(default=0.0, ge=-1e120, le=1e120)
+    squares: Size = Field(
+        default=0.0, le=1e240
+    )  # about the mean: a raw sum of squares would cancel
     words: Count = 0  # placeholders such as "-" aside
     missing: Count = 0
-    number_tally: Tally | None = {}
-    word_tally: Tally | None = {}
+    number_tally: Tally | None = Field(default={})
+    word_tally: Tally | None = Field(default={})
 
     @property
     def mean(self) -> float:
@@ -84,10 +86,10 @@ class Statistics(Document):
     """`Statistics()` is that of a node with no rows yet, which fits any columns."""
 
     rows: Count = 0
-    names: list[Name] = Field([], max_length=MAX_COLUMNS + 1)  # of every column, in order
+    names: list[Name] = Field(default=[], max_length=MAX_COLUMNS + 1)  # of every column, in order
     named: bool = False
     label: Name = ""
-    columns: dict[Name, ColumnStatistics] = {}  # without those that the scenario leaves out
+    columns: dict[Name, ColumnStatistics] = Field(default={})  # but not those left out
     sparse: SparseStatistics | None = None
 
     @model_validator(mode="after")

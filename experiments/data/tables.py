@@ -10,6 +10,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pandas
 
 from peergrad.experiments.data import files, limits
 from peergrad.experiments.data.cells import Column, folded
@@ -115,10 +116,11 @@ def _write_rows(source: Path, target: Path, layout: Layout) -> tuple[str, int]:
 def _read_cells(path: Path, separator: str, layout: Layout, most_rows: int) -> list[Column]:
     width = layout.width
     numbers = np.empty(most_rows * width)
-    codes = np.empty(most_rows * width, dtype=np.int32)
+    codes = np.full(most_rows * width, -1, dtype=np.int32)
     texts: dict[str, int] = {}
     size = 0
-    with _database(path.parent) as database:
+    # Left to infer strings, pandas would convert every cell's text, nearly all of it null.
+    with _database(path.parent) as database, pandas.option_context("future.infer_string", False):
         database.execute(
             _CELLS.format(digits=_DIGITS[layout.decimal]),
             {
@@ -128,10 +130,11 @@ def _read_cells(path: Path, separator: str, layout: Layout, most_rows: int) -> l
             },
         )
         while len(chunk := database.fetch_df_chunk(CHUNK_VECTORS)):
-            local, distinct = chunk.iloc[:, 1].factorize()
-            known = [texts.setdefault(text, len(texts)) for text in distinct.tolist()]
-            numbers[size : size + len(chunk)] = chunk.iloc[:, 0]
-            codes[size : size + len(chunk)] = np.array([*known, -1])[local]
+            values = numbers[size : size + len(chunk)] = chunk.iloc[:, 0].to_numpy()
+            others = np.flatnonzero(np.isnan(values))
+            local, distinct = pandas.factorize(chunk.iloc[:, 1].to_numpy()[others])
+            known = [texts.setdefault(text, len(texts)) for text in distinct]
+            codes[size + others] = np.array([*known, -1])[local]
             size += len(chunk)
     spellings = list(texts)
     columns = []
