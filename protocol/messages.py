@@ -114,7 +114,7 @@ class Snapshot:
     round: int
     steps: int
     seconds: float
-    peers: Ints  # for each neighbour: its incarnation, and its newest estimate used
+    peers: Ints  # each neighbour's incarnation, for which the ledgers hold
     tally: Ints | None
     state: dict[str, Array]
 

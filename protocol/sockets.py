@@ -36,6 +36,16 @@ class KeyPair:
 
 
 @dataclass(frozen=True)
+class Berth:
+    """Where a process listens, how others reach it there, and with what keys."""
+
+    listen_address: str = LOOPBACK
+    #: If it differs from the bound address. A port of * stands for the bound one.
+    contact_address: str | None = None
+    keys: KeyPair | None = None
+
+
+@dataclass(frozen=True)
 class _AllowList:
     keys: Container[str]
 
@@ -51,8 +61,14 @@ class Sockets:
         self._keys = keys
         self._guard: ThreadAuthenticator | None = None
 
-    def bind(self, kind: int, address: str, max_bytes: int, allowed: Container[str] = ()) -> Socket:
-        """With keys, only the holders of an `allowed` key get in, and `User-Id` tells which."""
+    def listen(
+        self, kind: int, berth: Berth, max_bytes: int, allowed: Container[str] = ()
+    ) -> tuple[Socket, str]:
+        """A bound socket, and its contact address.
+
+        With keys, only the holders of an `allowed` key get in, and `User-Id` tells which.
+        """
+        address = berth.listen_address
         socket = self._socket(kind, max_bytes)
         socket.backlog = 4096
         if self._keys:
@@ -73,7 +89,8 @@ class Sockets:
                 f"Cannot listen on {address}: {zmq.strerror(error.errno or 0)}. "
                 "Choose another port, or an address of this host."
             ) from error
-        return socket
+        bound = socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        return socket, (berth.contact_address or bound).replace("*", bound.rpartition(":")[2])
 
     def connect(self, kind: int, contact: Contact, max_bytes: int) -> Socket:
         socket = self._socket(kind, max_bytes)
@@ -111,9 +128,3 @@ class Sockets:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def contact_address(socket: Socket, host: str | None = None) -> str:
-    """Where a bound socket is reached: at its own address, or on its port of `host`."""
-    address = socket.getsockopt_string(zmq.LAST_ENDPOINT)
-    return f"tcp://{host}:{address.rpartition(':')[2]}" if host else address

@@ -1,0 +1,309 @@
+"""One node, as a state machine with no I/O and no clock.
+
+The caller hands in frames with `receive`, and calls `advance` after each batch of them and whenever
+the time reaches `wake_at`. After each call it empties `outbox` onto the links, and `said` to the
+monitor (a `Report`) and the launcher (the rest). Once the state is "crashed", it ends the process.
+
+    joining ──▶ learning ──▶ done          A done agent still answers, so that a neighbour that
+                 │    ▲ └──▶ diverged      restarts late can take its estimate.
+    crashed ◀────┴▶ paused
+"""
+
+import math
+
+import numpy as np
+
+from peergrad.agents.exchange import Exchange
+from peergrad.agents.neighbours import Neighbours
+from peergrad.agents.pacing import Pacing
+from peergrad.agents.patience import Patience
+from peergrad.agents.peer import Peer
+from peergrad.agents.spec import AgentSpec, Supply
+from peergrad.agents.stepper import Stepper
+from peergrad.agents.voice import Voice
+from peergrad.learning.algorithms.base import Tick
+from peergrad.learning.arrays import Array
+from peergrad.protocol.frames import Hello, Phase
+from peergrad.protocol.messages import (
+    Neighbourhood,
+    Notice,
+    Progress,
+    Report,
+    Snapshot,
+    State,
+    Steer,
+)
+
+LAG_EXCHANGES = 16  # a neighbour further behind is not waited for; one further ahead is joined
+UPKEEP_S = 0.05
+FIRST_RETRY_S = 0.005
+
+
+class Agent:
+    def __init__(
+        self, spec: AgentSpec, hood: Neighbourhood, supply: Supply, address: str, now: float
+    ) -> None:
+        self.spec = spec
+        self.state: State = "joining"
+        #: The last round that it began. In async mode, the mean steps of a node, as far as known.
+        self.round = 0
+        self.outbox: list[tuple[Peer, bytes]] = []
+        self.said: list[Report | Progress | Notice | Snapshot] = []
+        self.wake_at = now
+
+        self._recipe, self._supply = spec.recipe, supply
+        self._stepper = Stepper(spec, hood, supply)
+        self.learner = self._stepper.learner
+        self._exchange = Exchange(spec, hood.nodes, self.learner)
+        self.neighbours = Neighbours(spec, hood, self._exchange.codec, self._notice)
+        self.receive = self.neighbours.receive
+        self._voice = Voice(spec, address, self._exchange.codec, self.neighbours, self.learner)
+        self._patience, self._pacing = Patience(), Pacing(spec)
+        self._lag = LAG_EXCHANGES * spec.recipe.local_steps
+
+        self._open: Tick | None = None  # the round that waits for its neighbours
+        self._opened_at = self._born_at = self._upkept_at = self._upkeep_at = now
+        self._retry_at, self._retry_s = now, FIRST_RETRY_S
+        self._tell_at = now
+        self._seconds_before = 0.0
+        self.steer(spec.steer)
+        if spec.snapshot:
+            self._restore(spec.snapshot)
+        self._next_mark = self._next_checkpoint = 0
+
+    @property
+    def estimate(self) -> Array:
+        return self.learner.estimate
+
+    def seconds(self, now: float) -> float:
+        epoch = self.neighbours.epoch
+        return self._seconds_before if epoch is None else now - epoch
+
+    def steer(self, steer: Steer) -> None:
+        self._pacing.steer(steer)
+        self.neighbours.gate.set_faults(steer.faults)
+        self.wake_at = -math.inf
+
+    def stop(self, now: float) -> None:
+        """Give the last word to the launcher."""
+        if self.state != "crashed":
+            self.neighbours.release(math.inf)
+        self._tell(now, last=True)
+
+    def advance(self, now: float) -> None:
+        """Take at most one step, and do whatever else is due."""
+        neighbours = self.neighbours
+        if neighbours.gate.next_release <= now:
+            neighbours.release(now)
+        if neighbours.restarted:
+            self._reset_links()
+        if self.state == "joining":
+            self._try_to_begin(now)
+        if now >= self._upkeep_at:
+            self._upkeep(now)
+        if neighbours.asking:
+            self._greet(neighbours.asking, now)
+        if self.state == "learning":
+            if self._open and not neighbours.awaited:
+                self._patience.measure(now - self._opened_at)
+                self._close_round(self._open, now)
+            if not self._open and now >= self._pacing.due:
+                self._next_step(now)
+        wake_at = min(self._upkeep_at, neighbours.gate.next_release)
+        if self.state == "learning" and not neighbours.awaited:
+            wake_at = now if self._open else min(wake_at, self._pacing.due)
+        self.wake_at = wake_at
+
+    def _try_to_begin(self, now: float) -> None:
+        spec, neighbours, offer = self.spec, self.neighbours, self.neighbours.offer
+        cold = spec.restarted_at is not None and spec.snapshot is None
+        if offer and (cold or offer.round > self.round + self._lag):
+            self._start_from(offer)
+        elif now - self._born_at < spec.start_patience_s and not all(
+            peer.knows_me and not cold for peer in neighbours.peers
+        ):
+            return
+        elif cold and spec.restarted_at:
+            self.round, self._seconds_before = spec.restarted_at
+        neighbours.epoch, neighbours.offer = now - self._seconds_before, None
+        neighbours.excuse(math.inf, now)
+        self.state = "learning"
+        self._notice("began")
+        self._plan_reports()
+        self._tell(now)
+
+    def _start_from(self, offer: Hello) -> None:
+        w, estimate = (vector.copy() for vector in offer.vectors)
+        self.learner.restart(w, estimate)
+        self.round, self._seconds_before = offer.round, offer.seconds
+
+    def _next_step(self, now: float) -> None:
+        recipe, neighbours, tally = self._recipe, self.neighbours, self.neighbours.tally
+        if self.state != "learning":
+            return
+        if tally is not None:
+            self.round = min(int(tally.sum()) // len(tally), recipe.rounds)
+        elif neighbours.furthest > self.round + self._lag:
+            self.round = neighbours.furthest - 1
+            self._notice("caught-up")
+        # A node that is cut off cannot learn that the others have ended.
+        alone = neighbours.isolated
+        if self.round >= recipe.rounds or (alone and neighbours.turn >= recipe.rounds):
+            self._enter("done", now)
+        elif halt := self._pacing.halt(self.round + 1, self.seconds(now)):
+            self._enter(halt, now)
+        else:
+            # With nobody to wait for, it would race ahead of those that it will meet again.
+            self._pacing.stepped(now, self._patience.typical_wait_s if alone else 0.0)
+            if tally is None:
+                self._open_round(now)
+            else:
+                self._async_step(now)
+
+    def _open_round(self, now: float) -> None:
+        self.round = round_ = self.round + 1
+        self.neighbours.turn = round_ - 1
+        tick = self._stepper.adapt_in_round(round_)
+        if round_ % self._recipe.local_steps:
+            self._close_round(tick, now)
+            return
+        self._open, self._opened_at = tick, now
+        self._send(now)
+        self.neighbours.await_round(round_, self._lag)
+        self._retry_s = self._patience.probe_s if self.neighbours.lossy else math.inf
+        self._retry_at = now + self._retry_s
+        self._upkeep_at = min(self._upkeep_at, self._retry_at)
+
+    def _close_round(self, tick: Tick, now: float) -> None:
+        round_, neighbours = self.round, self.neighbours
+        exchanged = self._open is not None
+        inbox = self._exchange.inbox(neighbours.peers if exchanged else [], round_)
+        self.learner.combine(inbox, tick, round_)
+        self._open, neighbours.turn, self._retry_at = None, round_, math.inf
+        self._after_step(now)
+
+    def _async_step(self, now: float) -> None:
+        neighbours, tally = self.neighbours, self.neighbours.tally
+        assert tally is not None
+        tick = self._stepper.adapt_by_tally(tally)
+        neighbours.turn += 1
+        inbox = self._exchange.inbox(neighbours.peers, neighbours.turn)
+        self.learner.combine(inbox, tick, max(int(tally[self.spec.node]), 1))
+        self.round = min(int(tally.sum()) // len(tally), self._recipe.rounds)
+        if neighbours.turn % self._recipe.local_steps == 0:
+            self._send(now)
+        self._patience.measure(0.0)
+        self._after_step(now)
+
+    def _send(self, now: float) -> None:
+        neighbours = self.neighbours
+        frames = self._exchange.frames(neighbours.peers, self.round, neighbours.tally)
+        self.outbox += frames
+        self._voice.sent_at = now
+        neighbours.traffic.sent += len(frames)
+        neighbours.traffic.bytes += sum([len(data) for _, data in frames])
+
+    def _after_step(self, now: float) -> None:
+        if self._stepper.diverged:
+            self._enter("diverged", now)
+        elif self.round >= self._next_mark or self.round >= self._next_checkpoint:
+            if self.round >= self._next_mark:
+                self._report(now, self.estimate)
+            if self.round >= self._next_checkpoint:
+                self._tell(now)
+                self.said.append(self.snapshot(now))
+            self._plan_reports()
+        if self._pacing.times_restarts(self.round):
+            self._tell(now)
+
+    def _plan_reports(self) -> None:
+        every, rounds = self.spec.checkpoint_rounds, self._recipe.rounds
+        self._next_mark = self.spec.marks.after(self.round) if self.round < rounds else rounds + 1
+        checkpoint = (self.round // every + 1) * every if every else rounds
+        self._next_checkpoint = checkpoint if checkpoint < rounds else rounds + 1
+
+    def _enter(self, state: State, now: float) -> None:
+        self.state, self.neighbours.deaf = state, state == "paused"
+        if state == "done":
+            self._greet(self.neighbours.peers, now)
+        self._report(now, self.estimate if state == "done" else None)
+        self._tell(now, last=state == "done")
+
+    def _upkeep(self, now: float) -> None:
+        neighbours, patience = self.neighbours, self._patience
+        if (away_s := now - self._upkept_at) > 4 * UPKEEP_S:
+            neighbours.excuse(away_s, now)
+        self._upkept_at = now
+        if self.state == "paused":
+            seen = max(self.round + 1, neighbours.furthest)
+            if self._pacing.halt(seen, self.seconds(now)) != "paused":
+                self._pacing.excuse_until(seen, self.seconds(now))
+                neighbours.excuse(math.inf, now)
+                self._enter("learning", now)
+        elif now >= self._retry_at and (self.state == "joining" or self._open):
+            cold = self.spec.restarted_at is not None
+            peers = neighbours.peers
+            self._greet([p for p in peers if self._open or cold or not p.knows_me], now)
+            self._retry_s = min(1.5 * self._retry_s, patience.beacon_s)
+            self._retry_at = now + self._retry_s
+        if self.state == "learning":
+            neighbours.notice_silences(now, patience.silence_s)
+        self._greet(self._voice.overdue(now, patience.beacon_s), now)
+        if now >= self._tell_at and self.state != "done":
+            self._report(now, None)
+            self._tell(now)
+        retries = self.state == "joining" or self._open
+        self._upkeep_at = min(now + UPKEEP_S, self._retry_at if retries else math.inf)
+
+    def _greet(self, peers: list[Peer] | set[Peer], now: float) -> None:
+        if peers and self.state in ("joining", "learning", "done"):
+            phase: Phase = self.state  # type: ignore[assignment]
+            self.outbox += self._voice.hellos(peers, phase, self.round, self.seconds(now), now)
+        self.neighbours.asking.difference_update(list(peers))
+
+    def _reset_links(self) -> None:
+        restarted = self.neighbours.restarted
+        self.learner.reset_links(np.array([[peer in restarted] for peer in self.neighbours.peers]))
+        restarted.clear()
+
+    def _notice(self, event: str, neighbour: int | None = None) -> None:
+        self.said.append(Notice(event, self.spec.node, self.round, neighbour))
+
+    def _report(self, now: float, estimate: Array | None) -> None:
+        spec, lately_s = self.spec, max(self._patience.beacon_s, 3 * self._pacing.interval_s)
+        links = self.neighbours.table(now, 2 * lately_s)
+        who = (spec.run, spec.node, spec.incarnation)
+        when = (self.round, self.seconds(now), self._stepper.journal.recent)
+        self.said.append(Report(*who, self.state, *when, links, estimate, self._supply.scores()))
+
+    def _tell(self, now: float, last: bool = False) -> None:
+        self._tell_at = now + self._patience.beacon_s
+        if self.spec.accounted:
+            estimate = self.estimate if last and self.state != "joining" else None
+            when = (self.round, self.seconds(now))
+            traffic = self.neighbours.traffic
+            self.said.append(self._stepper.journal.progress(self.state, *when, traffic, estimate))
+
+    def snapshot(self, now: float) -> Snapshot:
+        """Valid between rounds; in async mode, at any time."""
+        neighbours = self.neighbours
+        return Snapshot(
+            *(self.spec.node, self.spec.incarnation, self.round, neighbours.turn),
+            seconds=self.seconds(now),
+            peers=np.array([peer.incarnation for peer in neighbours.peers], dtype=np.int64),
+            tally=None if neighbours.tally is None else neighbours.tally.copy(),
+            state={name: np.asarray(value) for name, value in self.learner.snapshot().items()},
+        )
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        neighbours = self.neighbours
+        self.round, self._seconds_before = snapshot.round, snapshot.seconds
+        neighbours.turn = snapshot.steps
+        self.learner.restore(snapshot.state)
+        if neighbours.tally is not None and snapshot.tally is not None:
+            neighbours.tally[:] = snapshot.tally
+        if snapshot.incarnation != self.spec.incarnation:
+            neighbours.restarted.update(neighbours.peers)
+            return
+        for peer, incarnation in zip(neighbours.peers, snapshot.peers.tolist(), strict=True):
+            peer.incarnation = incarnation

@@ -1,0 +1,214 @@
+"""An agent's dealings with its neighbours: who they are, what came from them, who is silent.
+
+The rules that it keeps:
+
+- Only a neighbour's newest incarnation is heard, and under encryption only with its own key.
+- An estimate counts only if it was made for this incarnation, since its ledger was kept for it.
+- A frame that is refused or repeated changes nothing but a counter.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from peergrad.agents.peer import Peer
+from peergrad.agents.spec import AgentSpec
+from peergrad.learning.arrays import Array, Ints
+from peergrad.protocol.frames import Codec, Estimate, Hello
+from peergrad.protocol.gate import Fate, Gate, garbled
+from peergrad.protocol.messages import Neighbourhood, Traffic
+from peergrad.protocol.packing import Bytes, MalformedError
+
+MAX_WAITING_BYTES = 128 * 2**20  # over all of an agent's neighbours
+_FEWEST_WAITING, _MOST_WAITING = 4, 2048
+_UNHARMED = Fate()
+
+
+class Neighbours:
+    def __init__(
+        self, spec: AgentSpec, hood: Neighbourhood, codec: Codec, notice: Callable[[str, int], None]
+    ) -> None:
+        self._codec, self._notice = codec, notice
+        self._incarnation, self._recipe = spec.incarnation, spec.recipe
+        room = MAX_WAITING_BYTES // (codec.max_frame_bytes * max(len(hood.neighbours), 1))
+        capacity = max(_FEWEST_WAITING, min(_MOST_WAITING, room))
+        self.peers = [
+            Peer(number, link, contact.address, contact.key, capacity)
+            for link, (number, contact) in enumerate(zip(hood.neighbours, hood.contacts, strict=True))
+        ]
+        self._by_number = {peer.number: peer for peer in self.peers}
+        self.gate = Gate(spec.seed, spec.trial, spec.node, hood.neighbours, spec.recipe.lockstep)
+        self.traffic = Traffic()
+        self.tally: Ints | None = None if spec.recipe.lockstep else np.zeros(hood.nodes, np.int64)
+
+        # The agent keeps these up to date.
+        self.turn = 0  # the last round that it finished; in async mode, its own count
+        self.epoch: float | None = None  # when learning began
+        self.deaf = False
+
+        # And it acts on these.
+        self.awaited: set[Peer] = set()
+        self.awaited_round = 0
+        self.furthest = 0  # the highest round that any neighbour has shown
+        self.restarted: set[Peer] = set()  # their links' state is to be zeroed
+        self.asking: set[Peer] = set()
+        self.offer: Hello | None = None  # a neighbour's estimate, to start warm from
+        self.lossy = False
+
+    def receive(self, data: Bytes, now: float, key: str | None = None) -> None:
+        try:
+            frame = self._codec.decode(data)
+        except MalformedError:
+            self.traffic.rejected += 1
+            return
+        peer = self._by_number.get(frame.sender)
+        if (
+            peer is None
+            or key != peer.key
+            or frame.incarnation < max(peer.incarnation, 1)
+            or frame.round > self._recipe.rounds
+        ):
+            self.traffic.rejected += 1
+        elif not self.gate.hazards or (
+            isinstance(frame, Hello) and (self.epoch is None or frame.phase == "joining")
+        ):
+            self._arrive(peer, frame, len(data), _UNHARMED, now)
+        else:
+            seconds = 0.0 if self.epoch is None else now - self.epoch
+            fate = self.gate.fate(peer.link, frame, len(data), seconds)
+            if fate.corrupt and not fate.lost:
+                if isinstance(frame, Estimate):
+                    self.traffic.corrupt += 1
+                self.receive(garbled(bytes(data), frame.serial * 7919), now, key)
+            if fate.lost and not fate.noticed:
+                return
+            if fate.delay_s:
+                self.gate.hold(frame, len(data), fate, now)
+            else:
+                self._arrive(peer, frame, len(data), fate, now)
+
+    def release(self, now: float) -> None:
+        """Let in the frames whose delay is over."""
+        for frame, size, fate in self.gate.release(now):
+            peer = self._by_number[frame.sender]
+            if frame.incarnation >= peer.incarnation:
+                self._arrive(peer, frame, size, fate, now)
+
+    def _arrive(
+        self, peer: Peer, frame: Estimate | Hello, size: int, fate: Fate, now: float
+    ) -> None:
+        if self.deaf:
+            self.furthest = max(self.furthest, frame.round)
+            return
+        if frame.incarnation != peer.incarnation:
+            if peer.incarnation:
+                self.restarted.add(peer)
+                self.awaited.discard(peer)
+            peer.reincarnate(frame.incarnation)
+        if isinstance(frame, Hello):
+            if frame.serial <= peer.hello_serial:
+                return
+            self._greeted(peer, frame)
+        elif frame.addressee != self._incarnation:
+            self.asking.add(peer)
+            return
+        elif fate.lost or fate.corrupt:
+            if not self._recipe.lockstep:
+                return
+        elif peer.is_new(frame):
+            self._deliver(peer, frame, size, fate, now)
+        else:
+            self.traffic.duplicates += 1
+            return
+
+        peer.heard_at = now
+        peer.knows_me = peer.knows_me or frame.addressee == self._incarnation
+        if peer.silent:
+            peer.silent = False
+            self._notice("neighbour-back", peer.number)
+        if frame.round > peer.closed:
+            peer.closed = frame.round
+            if frame.round > self.furthest:
+                self.furthest = frame.round
+        if peer.closed >= self.awaited_round or peer.phase == "done":
+            self.awaited.discard(peer)
+        if self.tally is not None and frame.tally is not None:
+            np.maximum(self.tally, frame.tally, out=self.tally)
+
+    def _deliver(self, peer: Peer, frame: Estimate, size: int, fate: Fate, now: float) -> None:
+        traffic = self.traffic
+        if self._recipe.lockstep:
+            due = frame.round + fate.delay_rounds
+            lateness = max(due, self.turn + 1) - frame.round
+        else:
+            due, lateness = self.turn + 1 + fate.delay_rounds, fate.delay_rounds
+        peer.keep(frame, due)
+        traffic.delivered += 1
+        if lateness or frame.serial < peer.newest:
+            traffic.late += 1
+            peer.delay_rounds += lateness
+        if fate is not _UNHARMED:
+            peer.delay_s += fate.delay_s
+            for _ in range(fate.copies - 1):
+                self._arrive(peer, frame, size, _UNHARMED, now)
+        if frame.round > peer.closed + self._recipe.local_steps and peer.closed:
+            self.lossy = True
+        peer.delivered += 1
+        peer.bytes += size
+        peer.delivered_at = now
+        if peer.phase == "joining":
+            peer.phase = "learning"
+
+    def _greeted(self, peer: Peer, hello: Hello) -> None:
+        peer.hello_serial, peer.phase = hello.serial, hello.phase
+        if hello.address.startswith(("tcp://", "ipc://")):
+            peer.address = hello.address
+        if hello.asks or hello.addressee != self._incarnation:
+            self.asking.add(peer)
+        if hello.vectors and self.epoch is None:
+            self.offer = hello
+        if peer in self.awaited and hello.round >= self.awaited_round and peer.newest:
+            self.lossy = True
+
+    def await_round(self, round_: int, lag: int) -> None:
+        """Wait for every neighbour that can be expected to send this round's estimate."""
+        self.awaited_round = round_
+        self.awaited = {
+            peer
+            for peer in self.peers
+            if round_ - lag <= peer.closed < round_ and not peer.silent and peer.phase != "done"
+        }
+
+    def notice_silences(self, now: float, patience_s: float) -> None:
+        for peer in self.peers:
+            if now - peer.heard_at > patience_s and not peer.silent and peer.phase != "done":
+                peer.silent = True
+                self.awaited.discard(peer)
+                self._notice("neighbour-silent", peer.number)
+
+    def excuse(self, seconds: float, now: float) -> None:
+        """This agent was not listening for a while, which is no fault of its neighbours'."""
+        for peer in self.peers:
+            peer.heard_at = min(peer.heard_at + seconds, now)
+
+    @property
+    def isolated(self) -> bool:
+        return all(peer.silent for peer in self.peers) and bool(self.peers)
+
+    def table(self, now: float, lately_s: float) -> Array:
+        """The rows of `Report.links`."""
+        rows = [
+            (
+                *(peer.number, now - peer.delivered_at < lately_s, peer.delivered),
+                *(peer.lost + self._overdue(peer), peer.bytes, peer.delay_rounds, peer.delay_s),
+            )
+            for peer in self.peers
+        ]
+        return np.array(rows, dtype=np.float64).reshape(-1, 7)
+
+    def _overdue(self, peer: Peer) -> int:
+        """Estimates known to be lost, although no later one has come to show the gap."""
+        if not self._recipe.lockstep or math.isinf(peer.delivered_at):
+            return 0
+        return max(0, peer.closed - peer.newest_round) // self._recipe.local_steps

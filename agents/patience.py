@@ -1,0 +1,38 @@
+"""Deadlines that follow the measured waits, so that nobody has to tune a time-out."""
+
+SHORTEST_PATIENCE_S = 1.0
+SHORTEST_PROBE_S = 0.002
+_FIRST_GUESS_S = 0.4  # the first rounds of a large network are slow
+_WAITS_OF_PATIENCE = 8
+
+
+class Patience:
+    def __init__(self) -> None:
+        self.typical_wait_s = _FIRST_GUESS_S
+        self._short_wait_s = SHORTEST_PROBE_S
+        self._waits = 0
+
+    def measure(self, wait_s: float) -> None:
+        """Take in how long a round waited for its neighbours."""
+        self._waits += 1
+        typical = self.typical_wait_s
+        clipped = min(wait_s, 4 * typical + 0.001)  # a deadline that ran out is no guide
+        self.typical_wait_s += (clipped - typical) / min(self._waits, 8)
+        # This settles on the lowest tenth of the waits: those in which nothing was lost.
+        self._short_wait_s *= 1.02 if wait_s > self._short_wait_s else 0.84
+        self._short_wait_s = max(self._short_wait_s, SHORTEST_PROBE_S / 2)
+
+    @property
+    def silence_s(self) -> float:
+        """After this long without a word, a neighbour is no longer waited for."""
+        return max(SHORTEST_PATIENCE_S, _WAITS_OF_PATIENCE * self.typical_wait_s)
+
+    @property
+    def beacon_s(self) -> float:
+        """An agent that has nothing else to send shows this often that it is alive."""
+        return self.silence_s / 5
+
+    @property
+    def probe_s(self) -> float:
+        """On lossy links, a wait this long may mean that both ends are waiting for each other."""
+        return min(2 * self._short_wait_s, self.beacon_s)

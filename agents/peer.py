@@ -1,0 +1,78 @@
+"""What an agent knows of one neighbour, and the messages from it that wait their turn."""
+
+import math
+from dataclasses import dataclass, field
+
+from peergrad.protocol.frames import Estimate, Phase
+
+MAX_GAPS = 4096  # missing serials that are remembered; an older one counts as a duplicate
+
+
+@dataclass(slots=True, eq=False)
+class Peer:
+    number: int
+    link: int  # its place among this agent's neighbours
+    address: str
+    key: str | None
+    capacity: int  # of `waiting`
+
+    incarnation: int = 0  # 0 until it is heard
+    knows_me: bool = False
+    phase: Phase = "joining"
+    closed: int = 0  # it has sent all that it will for the rounds up to this one
+    silent: bool = False
+    heard_at: float = 0.0
+    greeted_at: float = -math.inf
+    delivered_at: float = -math.inf
+
+    hello_serial: int = 0
+    newest: int = 0  # the highest serial that came
+    newest_round: int = 0
+    used: int = 0  # the highest serial that the algorithm got
+    gaps: dict[int, None] = field(default_factory=dict)  # an ordered set
+    waiting: list[tuple[int, Estimate]] = field(default_factory=list)  # with when each is due
+
+    delivered: int = 0
+    lost: int = 0
+    bytes: int = 0
+    delay_rounds: int = 0
+    delay_s: float = 0.0
+
+    def reincarnate(self, incarnation: int) -> None:
+        self.incarnation, self.knows_me, self.phase = incarnation, False, "joining"
+        self.closed = self.hello_serial = self.newest = self.used = 0
+        self.gaps.clear()
+        self.waiting.clear()
+
+    def is_new(self, estimate: Estimate) -> bool:
+        """Note an estimate's arrival, and say whether it is the first copy."""
+        serial = estimate.serial
+        if serial > self.newest:
+            if serial > self.newest + 1:
+                self.lost += serial - self.newest - 1 if self.newest else 0
+                self.gaps.update(dict.fromkeys(range(self.newest + 1, serial)[-MAX_GAPS:]))
+                if len(self.gaps) > 2 * MAX_GAPS:
+                    self.gaps = dict.fromkeys(list(self.gaps)[-MAX_GAPS:])
+            self.newest, self.newest_round = serial, estimate.round
+            return True
+        if serial in self.gaps:
+            del self.gaps[serial]
+            self.lost = max(self.lost - 1, 0)
+            return True
+        return False
+
+    def keep(self, estimate: Estimate, due: int) -> None:
+        if len(self.waiting) >= self.capacity:
+            del self.waiting[0]
+        self.waiting.append((due, estimate))
+
+    def take(self, turn: int) -> Estimate | None:
+        """The newest estimate that is due, unless a newer one was used already."""
+        chosen, later = None, []
+        for entry in self.waiting:
+            if entry[0] > turn:
+                later.append(entry)
+            elif entry[1].serial > self.used:
+                chosen, self.used = entry[1], entry[1].serial
+        self.waiting = later
+        return chosen

@@ -1,0 +1,194 @@
+"""Connects an agent to ZeroMQ, on an asyncio loop.
+
+A round costs system calls and wake-ups far more than arithmetic. So the sockets are plain ones,
+drained from the loop's reader callback, and a step is taken inside that callback. An agent that has
+its process to itself also waits on the socket directly, and returns to the loop between bursts.
+"""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+
+import numpy as np
+import zmq
+
+from peergrad.agents.agent import Agent
+from peergrad.agents.peer import Peer
+from peergrad.agents.spec import AgentSpec, Supply
+from peergrad.learning.errors import RunError
+from peergrad.protocol.messages import (
+    Contact,
+    Neighbourhood,
+    Notice,
+    Progress,
+    Report,
+    Snapshot,
+    Steer,
+)
+from peergrad.protocol.packing import pack
+from peergrad.protocol.sockets import Socket, Sockets
+
+log = logging.getLogger("peergrad.agent")
+BURST_S = 0.02
+SHARED_BURST_S = 0.002  # on a loop that has other work
+FRAMES_PER_DRAIN = 256  # a flood must not keep an agent from stepping
+ZERO_COPY_BYTES = 64 * 1024
+_BLOCK_MS = 10
+_NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
+
+
+def frame_limit(spec: AgentSpec, nodes: int) -> int:
+    """What to bind an agent's socket with, before the agent exists."""
+    recipe = spec.recipe
+    vectors = max(len(recipe.algorithm.sends), 2)
+    return 2048 + 8 * (vectors * recipe.model.size + (0 if recipe.lockstep else nodes))
+
+
+class Runtime:
+    def __init__(
+        self,
+        spec: AgentSpec,
+        hood: Neighbourhood,
+        supply: Supply,
+        sockets: Sockets,
+        inbox: Socket,
+        address: str,
+        hear: Callable[[Progress | Notice | Snapshot], None],
+        owns_loop: bool = False,
+    ) -> None:
+        """`inbox` is a bound PULL socket, reached at `address`. `hear` must not block."""
+        self.agent = Agent(spec, hood, supply, address, time.monotonic())
+        self._sockets, self._inbox, self._hear, self._owns_loop = sockets, inbox, hear, owns_loop
+        self._limit = frame_limit(spec, hood.nodes)
+        self._encrypted = any(contact.key for contact in hood.contacts)
+        self._large = 8 * spec.recipe.model.size >= ZERO_COPY_BYTES
+        self._links: dict[Peer, tuple[str, Socket | None]] = {}
+        self._monitor: Socket | None = None
+        self._timer: asyncio.Handle | None = None
+        self._loop = asyncio.get_running_loop()
+        self._ended: asyncio.Future[None] = self._loop.create_future()
+        inbox.rcvtimeo = _BLOCK_MS
+        self.report_to(hood.monitor)
+
+    def report_to(self, monitor: Contact | None) -> None:
+        if self._monitor:
+            self._monitor.close()
+        self._monitor = monitor and self._sockets.connect(zmq.PUB, monitor, self._limit)
+
+    async def run(self) -> None:
+        """Until `stop`, or until a fault crashes the node."""
+        descriptor = self._inbox.fileno()
+        self._loop.add_reader(descriptor, self._wake)
+        self._wake()
+        try:
+            await self._ended
+        finally:
+            self._ended.cancel()
+            self._loop.remove_reader(descriptor)
+            if self._timer:
+                self._timer.cancel()
+
+    def steer(self, steer: Steer) -> None:
+        self.agent.steer(steer)
+        self._wake()
+
+    def stop(self) -> None:
+        if not self._ended.done():
+            self._drain()
+            self.agent.stop(time.monotonic())
+            self._flush()
+            self._ended.set_result(None)
+
+    def _wake(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._ended.done():
+            return
+        try:
+            with np.errstate(all="ignore"):  # divergence is noticed, and reported, by the agent
+                self._burst()
+        except Exception as error:
+            self._ended.set_exception(error)
+            return
+        if self.agent.state == "crashed":
+            self._ended.set_result(None)
+        # The descriptor is edge-triggered: it says nothing of frames that are already queued.
+        elif self._readable():
+            self._timer = self._loop.call_soon(self._wake)
+        else:
+            delay_s = max(self.agent.wake_at - time.monotonic(), 0.0)
+            self._timer = self._loop.call_later(delay_s, self._wake)
+
+    def _burst(self) -> None:
+        agent, neighbours, clock = self.agent, self.agent.neighbours, time.monotonic
+        until = clock() + (BURST_S if self._owns_loop else SHARED_BURST_S)
+        self._drain()
+        while True:
+            agent.advance(now := clock())
+            self._flush()
+            if now >= until or agent.state != "learning":
+                return
+            if agent.wake_at <= now:
+                if neighbours.tally is not None and self._owns_loop:
+                    os.sched_yield()  # or one async agent takes many steps while the rest queue
+                self._drain()
+            elif neighbours.awaited and self._owns_loop and agent.wake_at > now + _BLOCK_MS / 1000:
+                try:
+                    for _ in range(len(neighbours.awaited)):
+                        self._receive(0)
+                        if not neighbours.awaited:
+                            break
+                except zmq.Again:
+                    return
+            else:
+                return
+
+    def _readable(self) -> bool:
+        return bool(self._inbox.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+
+    def _drain(self) -> None:
+        for _ in range(FRAMES_PER_DRAIN):
+            if not self._readable():
+                return
+            self._receive(_NOBLOCK)
+
+    def _receive(self, flags: int) -> None:
+        if self._encrypted or self._large:
+            frame = self._inbox.recv(flags, copy=False)
+            key = str(frame.get("User-Id")) if self._encrypted else None  # type: ignore[arg-type]
+            self.agent.receive(frame.buffer, time.monotonic(), key)
+        else:
+            self.agent.receive(self._inbox.recv(flags), time.monotonic())
+
+    def _flush(self) -> None:
+        agent = self.agent
+        for peer, data in agent.outbox:
+            address, socket = self._links.get(peer) or ("", None)
+            if address != peer.address:
+                socket = self._reconnect(peer, socket)
+            try:
+                if socket is not None:
+                    socket.send(data, _NOBLOCK, not self._large)
+            except zmq.Again:
+                pass  # it is away, or its queue is full: to the algorithm, a lost message
+        agent.outbox.clear()
+        if agent.said:
+            for message in agent.said:
+                if not isinstance(message, Report):
+                    self._hear(message)
+                elif self._monitor:
+                    self._monitor.send(pack(message), _NOBLOCK)
+            agent.said.clear()
+
+    def _reconnect(self, peer: Peer, old: Socket | None) -> Socket | None:
+        if old is not None:
+            old.close()
+        try:
+            socket = self._sockets.connect(zmq.PUSH, Contact(peer.address, peer.key), self._limit)
+        except RunError as error:
+            log.warning("node %d: %s", peer.number, error)
+            socket = None
+        self._links[peer] = (peer.address, socket)
+        return socket

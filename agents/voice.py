@@ -1,0 +1,53 @@
+"""An agent's hellos: the handshake, the signs of life, and the probes on lossy links."""
+
+import math
+from collections.abc import Iterable
+
+from peergrad.agents.neighbours import Neighbours
+from peergrad.agents.peer import Peer
+from peergrad.agents.spec import AgentSpec
+from peergrad.learning.learner import Learner
+from peergrad.protocol.frames import Codec, Hello, Phase
+
+
+class Voice:
+    def __init__(
+        self, spec: AgentSpec, address: str, codec: Codec, neighbours: Neighbours, learner: Learner
+    ) -> None:
+        self._spec, self._address, self._codec = spec, address, codec
+        self._neighbours, self._learner = neighbours, learner
+        self._serial = 0
+        self.sent_at = -math.inf  # when an estimate last went out, which is a sign of life too
+
+    def hellos(
+        self, peers: Iterable[Peer], phase: Phase, round_: int, seconds: float, now: float
+    ) -> list[tuple[Peer, bytes]]:
+        spec, learner, frames = self._spec, self._learner, []
+        self._serial += 1
+        wants_offer = phase == "joining" and spec.restarted_at is not None
+        for peer in sorted(peers, key=lambda peer: peer.link):
+            offers = peer.phase == "joining" and phase != "joining" and round_ > 1
+            hello = Hello(
+                *(spec.node, spec.incarnation, peer.incarnation, self._serial, round_),
+                vectors=[learner.node.w, learner.estimate] if offers and peer.incarnation else [],
+                tally=self._neighbours.tally,
+                phase=phase,
+                address=self._address,
+                # Two joining agents that each ask in every answer would never stop.
+                asks=not peer.knows_me or (wants_offer and peer.phase != "joining"),
+                seconds=seconds,
+            )
+            frames.append((peer, self._codec.encode(hello)))
+            peer.greeted_at = now
+        return frames
+
+    def overdue(self, now: float, beacon_s: float) -> list[Peer]:
+        """The neighbours that have not heard from this agent for too long."""
+        quiet = now - self.sent_at >= beacon_s
+        return [
+            peer
+            for peer in self._neighbours.peers
+            if now - peer.greeted_at >= beacon_s
+            and (quiet or not peer.knows_me or peer.phase == "joining")
+            and not (peer.phase == "done" and peer.knows_me)
+        ]
