@@ -34,6 +34,10 @@ class Model:
             return self.loss_name.load(Loss)()  # type: ignore[type-abstract]
         return LOSSES[self.loss_name]()
 
+    def __getstate__(self) -> dict[str, object]:
+        # A plugin's class exists only in a process that has loaded it.
+        return {name: value for name, value in vars(self).items() if name != "loss"}
+
     @property
     def size(self) -> int:
         return self.features * max(self.classes, 1)

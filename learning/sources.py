@@ -11,6 +11,7 @@ from peergrad.learning.randomness import Purpose, generator
 
 BLOCK_NUMBERS = 16_384
 MAX_BLOCK_SAMPLES = 64
+SHUFFLED_AT_ONCE = 256  # rows; part of what a seed means
 
 
 def block_length(numbers_per_sample: int) -> int:
@@ -152,7 +153,7 @@ class Feed:
         rng = generator(self.seed, self.trial, Purpose.SAMPLES, self.node, number)
         features, targets = source.draw(rng, self.node, length)
         if source.drift:
-            indices = np.arange(number * length, (number + 1) * length)
+            indices = np.arange(number * length, (number + 1) * length, dtype=np.float64)
             features = rotated(features, source.drift * indices[:, None])
         return Samples(features, targets)
 
@@ -170,16 +171,22 @@ class Feed:
         """Which rows of the table samples `start` to `stop` are."""
         assert isinstance(self.source, Table)
         size = len(self.source.targets if self.shard is None else self.shard)
+        passes = max(1, SHUFFLED_AT_ONCE // size)
+        span = passes * size
         places = np.concatenate(
             [
-                self._shuffled(lap, size)[max(start - lap * size, 0) : stop - lap * size]
-                for lap in range(start // size, (stop - 1) // size + 1)
+                self._shuffled(lap, passes, size)[max(start - lap * span, 0) : stop - lap * span]
+                for lap in range(start // span, (stop - 1) // span + 1)
             ]
         )
         return places if self.shard is None else self.shard[places]
 
-    def _shuffled(self, lap: int, size: int) -> Ints:
+    def _shuffled(self, lap: int, passes: int, size: int) -> Ints:
+        """The order of a lap: one pass, or several of a tiny shard."""
         if self._order is None or self._order[0] != lap:
             rng = generator(self.seed, self.trial, Purpose.RESHUFFLE, self.node, lap)
-            self._order = lap, rng.permutation(size) if lap else np.arange(size)
+            order = rng.permuted(np.tile(np.arange(size), (passes, 1)), axis=1)
+            if not lap:
+                order[0] = np.arange(size)
+            self._order = lap, order.ravel()
         return self._order[1]

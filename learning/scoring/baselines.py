@@ -53,7 +53,7 @@ class Baselines:
             own_step: float | Array = mu
             weights, anyone = mu * self._even_weights, None
         else:
-            own_step = mu * active[..., None]
+            own_step = np.where(active[..., None], mu, 0.0)
             stepped = active.sum(axis=-1, keepdims=True)
             weights = mu * self._shares * active / np.maximum(stepped, 1)
             anyone = stepped[:, 0] > 0
@@ -235,7 +235,7 @@ def replay_async(
 def _in_clock_order(consumed: Consumed) -> tuple[Array, Ints, Ints]:
     """The clock, node and stream step of everything consumed."""
     everyone = np.arange(len(consumed.ranges))
-    steps = np.concatenate([consumed.steps(node) for node in everyone])
+    steps = np.concatenate([consumed.steps(node) for node in everyone.tolist()])
     nodes = everyone.repeat(consumed.counts)
     clocks = steps + 1.0 if consumed.clocks is None else np.concatenate(list(consumed.clocks))
     order = np.lexsort((steps, nodes, clocks))

@@ -84,4 +84,4 @@ def _strata(rounds: int, count: int) -> Ints:
     fractions = np.linspace(0.0, 1.0, count + 1)
     lengths = np.diff(fractions**3 if count > 4 * ENOUGH_ROUNDS else float(rounds) ** fractions)
     spare = np.cumsum(lengths) / lengths.sum() * (rounds - count)
-    return np.arange(count + 1) + np.rint(np.append(0.0, spare)).astype(np.int64)
+    return np.asarray(np.arange(count + 1) + np.rint(np.append(0.0, spare)), dtype=np.int64)

@@ -29,7 +29,7 @@ class Curvature:
     def of(cls, hessian: Array, covariance: Array, deal: Deal) -> "Curvature":
         """From the Hessian, and the covariance of one sample's gradient."""
         eigenvalues, basis = np.linalg.eigh(hessian)
-        noise = np.maximum(np.vecdot(basis, covariance @ basis, axis=0), 0.0) / deal.batch_size
+        noise = np.maximum(np.vecdot(basis.T, basis.T @ covariance), 0.0) / deal.batch_size
         per_pass = None
         if isinstance(deal.source, Table):
             holders = 1 if deal.shards is None else deal.nodes

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from peergrad.learning.arrays import Array, Matrix
+from peergrad.learning.losses import Hinge
 from peergrad.learning.model import Model
 from peergrad.learning.scoring import smooth
 from peergrad.learning.scoring.risk import chunks
@@ -16,7 +17,9 @@ TOLERANCE = 1e-14  # of the gain that Newton's step promises, relative to the ri
 MAX_NEWTON_STEPS = 100
 MAX_CONJUGATE_STEPS = 250
 MAX_LINE_STEPS = 50
+MAX_DUAL_STEPS = 3000
 ALWAYS_DENSE_SIZE = 256
+MAX_DENSE_HINGE_SIZE = 1000
 MAX_DENSE_WORK = 1e9
 
 
@@ -31,7 +34,8 @@ class RowRisk:
     def merged(self) -> "RowRisk":
         """The same risk with each distinct row once, where that saves enough to pay for a copy."""
         features, targets = self.table.features, self.table.targets
-        keys = features @ np.random.default_rng(0).standard_normal((self.table.dim, 2))
+        # Two random projections tell rows apart, far faster than a comparison of whole rows.
+        keys = np.asarray(features @ np.random.default_rng(0).standard_normal((self.table.dim, 2)))
         order = np.lexsort((keys[:, 0], targets))
         ordered = np.column_stack([keys, targets])[order]
         starts = np.flatnonzero(np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)])
@@ -83,6 +87,8 @@ class RowRisk:
         Where the risk has no minimum, as on separable data with ρ = 0, this is a point whose
         risk is within the tolerance of the infimum.
         """
+        if type(self.model.loss) is Hinge and self.model.rho and self._is_wide:
+            return self._hinge_dual()
         w = np.zeros(self.model.size) if start is None else start
         tolerance *= abs(float(self.value(w[None])[0])) or 1.0
         widths = smooth.widths(self.model.loss)
@@ -93,6 +99,43 @@ class RowRisk:
             w = self._newton(w, width, tolerance)
             path.append(w)
         return w if len(path) == 1 else path[int(self.value(np.array(path)).argmin())]
+
+    @property
+    def _is_wide(self) -> bool:
+        """Whether a dense Hessian would cost too much."""
+        size = self.model.size
+        if type(self.model.loss) is Hinge:  # only the few rows on its kink enter the Hessian
+            return size > MAX_DENSE_HINGE_SIZE
+        return size > ALWAYS_DENSE_SIZE and (len(self.weights) + size) * size**2 > MAX_DENSE_WORK
+
+    def _hinge_dual(self) -> Array:
+        """Conjugate gradients stall on a sharp kink; the dual is a smooth problem in a box."""
+        from scipy.optimize import Bounds, minimize
+
+        targets, rho, count = self.table.targets, self.model.rho, len(self.weights)
+
+        def negative_dual(support: Array) -> tuple[float, Array]:
+            w = self.pull(support * targets) / rho
+            value = self.model.penalty(w) - support @ self.weights
+            return count * float(value), count * self.weights * (targets * self.scores(w) - 1)
+
+        support = minimize(
+            negative_dual,
+            np.ones(count),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=Bounds(0.0, 1.0),
+            options={"ftol": 0.0, "gtol": 1e-10, "maxiter": MAX_DUAL_STEPS},
+        ).x
+        w = self.pull(support * targets) / rho
+        # The last digits: put the rows that belong on the kink exactly there.
+        rows = np.flatnonzero((support > 0) & (support < 1))
+        kink = RowRisk(self.model, self.table.subset(rows), np.ones(len(rows)))
+        shift = _conjugate_gradients(
+            lambda v: kink.scores(kink.pull(v)) + 1e-12 * v, targets[rows] - kink.scores(w)
+        )
+        candidates = np.stack([w, w + kink.pull(shift)])
+        return np.asarray(candidates[np.nanargmin(self.value(candidates))])
 
     def _newton(self, w: Array, width: float, tolerance: float) -> Array:
         model, scores = self.model, self.scores(w)
@@ -114,10 +157,10 @@ class RowRisk:
 
     def _direction(self, scores: Array, width: float, gradient: Array) -> Array:
         model, size = self.model, self.model.size
-        if size > ALWAYS_DENSE_SIZE and len(scores) * size**2 + size**3 > MAX_DENSE_WORK:
+        if self._is_wide:
             return _conjugate_gradients(self._hessian_times(scores, width), -gradient)
         hessian = self.hessian(scores, width)
-        hessian[np.diag_indices(size)] *= 1 + 1e-14
+        hessian[np.diag_indices(size)] *= 1 + 1e-15  # lest rounding make it singular
         if not model.rho:
             hessian[np.diag_indices(size)] += self._damping
         return np.asarray(np.linalg.solve(hessian, -gradient), dtype=np.float64)
@@ -137,7 +180,7 @@ class RowRisk:
     def _damping(self) -> float:
         """With ρ = 0 the Hessian may be singular. Damping it leads to the shortest minimiser."""
         sample = self.table.features[:: max(1, len(self.weights) // 1000)]
-        squares = np.asarray((sample * sample).mean(axis=0))
+        squares = np.asarray((sample**2).sum(axis=0)) / sample.shape[0]
         return 1e-10 * float(np.median(squares[squares > 0])) if squares.any() else 1.0
 
     def _line_search(
@@ -148,7 +191,8 @@ class RowRisk:
         low, high, low_slope, high_slope, length = 0.0, np.inf, -promise, np.inf, 1.0
         for attempt in range(MAX_LINE_STEPS):
             slopes = smooth.slope(model.loss, scores + length * change, self.table.targets, width)
-            slope = np.vdot(weighted, slopes) + model.rho * (w + length * direction) @ direction
+            ridge = model.rho * (w + length * direction) @ direction
+            slope = float(np.vdot(weighted, slopes) + ridge)
             if abs(slope) <= 0.2 * promise:
                 return length
             if slope < 0:
@@ -171,7 +215,7 @@ def _gram(features: Matrix, weights: Array) -> Array:
     for chunk in chunks(len(rows), min(dim, ALWAYS_DENSE_SIZE)):
         part, own = features[rows[chunk]], weights[rows[chunk], None]
         if not isinstance(part, np.ndarray):
-            gram += (part.T @ part.multiply(own)).toarray()
+            gram += part.multiply(own).tocsr().T.dot(part).toarray()
         elif own.min() > 0:
             part = part * np.sqrt(own)  # NumPy halves the work for a matrix times itself
             gram += part.T @ part

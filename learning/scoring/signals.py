@@ -75,14 +75,14 @@ class SignalObjective(Objective):
         rows, error = self._source.rows_per_sample, 1.0 - w
         spread = np.sqrt(error @ error / rows + self._source.noise_variance)
         shared = error @ w / rows / spread if spread else 0.0
-        own = np.sqrt(max(w @ w / rows - shared**2, 0.0))
+        own = np.sqrt(np.maximum(w @ w / rows - shared**2, 0.0))
         (fine, fine_weights), (coarse, coarse_weights) = normal_grid(0.02), normal_grid(0.5)
         scores = shared * fine[:, None] + own * coarse
         losses = self.model.loss.value(scores, scores + spread * fine[:, None])
         return float(rows * fine_weights @ losses @ coarse_weights + self.model.penalty(w))
 
     def _excess(self, estimates: Array) -> Array:
-        return np.array([self._risk(w) for w in estimates]) - self.optimum_risk
+        return np.array([self._risk(w) - self.optimum_risk for w in estimates])
 
     def _curvature(self) -> str:
         return "on linear-signal, the gradient noise is known for the squared losses only"

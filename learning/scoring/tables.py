@@ -58,7 +58,7 @@ class TableObjective(Objective):
 
     @cached_property
     def _sample(self) -> tuple[RowRisk, float, Array]:
-        """Rows drawn by importance, with their risk and its gradient at the optimum."""
+        """Rows drawn by importance, with the level and tilt of their risk at the optimum."""
         risk, model = self._risk, self.model
         scores = risk.scores(self.optimum)
         rng = generator(self.deal.seed, 0, Purpose.SCORING)
@@ -66,9 +66,9 @@ class TableObjective(Objective):
         sample = RowRisk(model, risk.table.subset(rows), risk.weights[rows] / chances)
         # On a kink, only the rounded slope is the subgradient that makes the tangent flat.
         width = smooth.widths(model.loss)[-1]
-        slopes = smooth.slope(model.loss, scores[rows], sample.table.targets, width)
+        slopes = smooth.slope(model.loss, scores, risk.table.targets, width)
         level = float(sample.value(self.optimum[None])[0])
-        return sample, level, sample.pull(slopes) + model.rho * self.optimum
+        return sample, level, sample.pull(slopes[rows]) - risk.pull(slopes)
 
     def _importance(self, scores: Array) -> Array:
         """Equal parts of each row's weight, its reach, and its curvature at the optimum."""
@@ -119,7 +119,7 @@ class TableObjective(Objective):
             return True
         scores = model.table_scores(self.optimum[None], table.features)[0]
         slopes = model.loss.slope(scores, table.targets)
-        means = np.array([(slopes[s].T @ table.features[s]).ravel() / len(s) for s in shards])
+        means = np.array([slopes[s].T @ table.features[s] / len(s) for s in shards])
         spread = len(shards[0]) * means.var(axis=0, ddof=1).sum()
         deviation = np.linalg.norm(covariance) * np.sqrt(2 / (len(shards) - 1))
         return bool(spread > np.trace(covariance) + 8 * deviation + 1e-20)

@@ -77,7 +77,7 @@ def predict(
     if curvature.steps_per_pass and last > curvature.steps_per_pass / 4:
         note = (
             f"the theory assumes fresh samples, but this run makes "
-            f"{last / curvature.steps_per_pass:,.1f} passes over the file, so it ends lower"
+            f"{last / curvature.steps_per_pass:,.1f} passes over the file, and may end lower"
         )
     return Prediction(theory, paper, asymptote, reasons, note)
 
