@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from peergrad.experiments.commands.init import init
 from peergrad.learning.errors import InputError, PeergradError
 
 app = typer.Typer(
@@ -13,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init)
 
 
 @app.callback()
