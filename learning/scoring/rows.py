@@ -215,7 +215,9 @@ def _gram(features: Matrix, weights: Array) -> Array:
     for chunk in chunks(len(rows), min(dim, ALWAYS_DENSE_SIZE)):
         part, own = features[rows[chunk]], weights[rows[chunk], None]
         if not isinstance(part, np.ndarray):
-            gram += part.multiply(own).tocsr().T.dot(part).toarray()
+            scaled = part.copy()
+            scaled.data = part.data * own.repeat(np.diff(part.indptr))
+            gram += (part.T @ scaled).toarray()
         elif own.min() > 0:
             part = part * np.sqrt(own)  # NumPy halves the work for a matrix times itself
             gram += part.T @ part

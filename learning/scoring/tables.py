@@ -119,7 +119,7 @@ class TableObjective(Objective):
             return True
         scores = model.table_scores(self.optimum[None], table.features)[0]
         slopes = model.loss.slope(scores, table.targets)
-        means = np.array([slopes[s].T @ table.features[s] / len(s) for s in shards])
+        means = np.array([np.asarray(slopes[s].T @ table.features[s]) / len(s) for s in shards])
         spread = len(shards[0]) * means.var(axis=0, ddof=1).sum()
         deviation = np.linalg.norm(covariance) * np.sqrt(2 / (len(shards) - 1))
         return bool(spread > np.trace(covariance) + 8 * deviation + 1e-20)
