@@ -20,7 +20,8 @@ def place(network: Network, slots: Sequence[int]) -> Ints:
     if max(shares) == network.nodes:
         return in_order
     # People number neighbours alike, so plain runs of nodes are often hard to beat.
-    return min(in_order, _grown(network, shares), key=lambda hosts: crossing_edges(network, hosts))
+    candidates = [in_order, *(_grown(network, shares, caution) for caution in (0, 1))]
+    return min(candidates, key=lambda hosts: crossing_edges(network, hosts))
 
 
 def crossing_edges(network: Network, hosts: Ints) -> int:
@@ -36,8 +37,12 @@ def _shares(nodes: int, slots: Sequence[int]) -> list[int]:
     return [int(share) for share in shares]
 
 
-def _grown(network: Network, shares: list[int]) -> Ints:
-    """Fill host after host, each time with the adjoining node that adds the fewest cut edges."""
+def _grown(network: Network, shares: list[int], caution: int) -> Ints:
+    """Fill host after host, each time with the node that has the most neighbours there already.
+
+    That makes compact patches of a mesh. With `caution`, each neighbour still to be placed counts
+    against a node, which keeps a region from swallowing the hubs of an uneven graph.
+    """
     neighbours = [part.tolist() for part in np.split(network.neighbours, network.starts[1:-1])]
     hosts = [_FREE] * network.nodes
     free_degree = network.degrees.tolist()
@@ -56,6 +61,7 @@ def _grown(network: Network, shares: list[int]) -> Ints:
                 if hosts[other] == _FREE:
                     free_degree[other] -= 1
                     inside[other] = inside.get(other, 0) + 1
-                    heappush(frontier, (free_degree[other] - inside[other], next(arrival), other))
+                    cost = caution * free_degree[other] - inside[other]
+                    heappush(frontier, (cost, next(arrival), other))
                     heappush(seeds, (free_degree[other], other))
     return np.array(hosts, dtype=np.int64)

@@ -80,7 +80,7 @@ def default_settings(kind: str, nodes: int) -> dict[str, float]:
     share = 2 * log(max(nodes, 2)) / nodes  # twice the share of pairs at which graphs connect
     degree = min(4, nodes - 1)
     settings: dict[str, dict[str, float]] = {
-        "random": {"p": float(f"{share:.2g}")},
+        "random": {"p": float(f"{min(share, 1):.2g}")},
         "regular": {"degree": degree},
         "small-world": {"degree": degree, "p": 0.1},
         "geometric": {"radius": float(f"{1.2 * sqrt(share / pi):.2g}")},

@@ -22,7 +22,8 @@ def eigenvalues(network: Network) -> Array:
     """All of them, from 1 downwards, for symmetric weights. This one takes N² memory."""
     if not network.symmetric:
         raise ValueError("eigenvalues() needs symmetric weights")
-    return np.linalg.eigvalsh(_dense(network, network.weights, _own_weights(network)))[::-1]
+    matrix = _dense(network, network.weights, _own_weights(network))
+    return np.linalg.eigvalsh(matrix)[::-1].astype(np.float64)
 
 
 def second_eigenvalue(network: Network) -> float:
@@ -106,11 +107,11 @@ def adjacency(network: Network) -> "csr_array[np.float64]":
 def hops_from(links: "csr_array[np.float64]", source: int) -> Array:
     from scipy.sparse.csgraph import dijkstra
 
-    return np.asarray(dijkstra(links, indices=source), dtype=np.float64)
+    return dijkstra(links, indices=[source], min_only=True)
 
 
 def _own_weights(network: Network) -> Array:
-    return 1.0 - np.bincount(network.owners, network.weights, minlength=network.nodes)
+    return np.ones(network.nodes) - np.bincount(network.owners, network.weights, network.nodes)
 
 
 def _balanced_perron(network: Network) -> Array | None:

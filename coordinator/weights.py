@@ -76,7 +76,7 @@ def _self_weights(network: Network, matrix: Array) -> None:
     if len(wrong := np.flatnonzero(np.minimum(own, remainder) <= 0)):
         raise InputError(
             "each node must give itself a positive weight (a_kk > 0), but node "
-            f"{network.names[wrong[0]]!r} keeps none.\nThe mean of the matrix and the identity does."
+            f"{network.names[wrong[0]]!r} keeps none.\nAverage the matrix with the identity."
         )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -18,6 +17,7 @@ from peergrad.coordinator.shapes import SHAPES
 from peergrad.coordinator.topology import MAX_NODES, Topology
 from peergrad.coordinator.weights import RULES, weigh, weigh_by_matrix
 from peergrad.experiments.section import Section
+from peergrad.experiments.wording import shown, suggestion
 from peergrad.learning.errors import InputError
 
 if TYPE_CHECKING:
@@ -144,10 +144,9 @@ def _weighted(topology: Topology, weights: str) -> Network:
 def _matrix_path(weights: str) -> Path:
     path = Path(weights)
     if not path.suffix and not path.exists():
-        near = get_close_matches(path.name.lower(), RULES, n=1)
         raise InputError(
-            f"graph.weights = {path.name!r} is neither a rule ({', '.join(RULES)}) nor a file."
-            + (f" Did you mean {near[0]!r}?" if near else "")
+            f"graph.weights = {shown(path.name)} is neither a rule nor a file. "
+            + suggestion(path.name, RULES)
         )
     return path
 

@@ -7,6 +7,7 @@ rows that look more like something else are refused, with the setting that settl
 import re
 from collections import Counter
 from collections.abc import Iterable
+from unicodedata import normalize
 
 from peergrad.coordinator.readers.positions import has_coordinate_header
 from peergrad.coordinator.readers.rows import (
@@ -17,7 +18,14 @@ from peergrad.coordinator.readers.rows import (
     number,
     skipped,
 )
-from peergrad.coordinator.topology import Topology, check_size, counted, is_integer, named
+from peergrad.coordinator.topology import (
+    MAX_NODES,
+    Topology,
+    check_size,
+    counted,
+    is_integer,
+    named,
+)
 from peergrad.learning.errors import InputError
 
 _HEADER = re.compile(
@@ -27,6 +35,7 @@ _HEADER = re.compile(
 _PLAIN_HEADERS = {("u", "v"), ("i", "j"), ("a", "b")}
 _PLAIN_HEADERS |= {(f"{word}1", f"{word}2") for word in ("node", "id", "vertex")}
 _PLAIN_HEADERS |= {("nodea", "nodeb"), ("node", "neighbour"), ("node", "neighbor")}
+_ROW_NUMBERS = ("", "id", "index", "edge", "edgeid")  # a first column that holds no node
 _IF_EDGES = 'If the file is right as an edge list, set graph.format = "edges".'
 _POSITIONS = "Set graph.radius to link the nodes that lie within that distance of each other."
 
@@ -51,13 +60,12 @@ def read_edges(table: Rows, *, stated: bool) -> Topology:
             "Each row is one edge; quote a name that holds a space. If rows list neighbours, set "
             'graph.format = "adjlist".',
         )
-    edges = [_edge(row, start, end) for row in body]
+    edges = _edges(body, start, end)
     if not stated:
         _doubt_table(body, edges, spaced=table.spaced, headed=columns is not None)
         _doubt_names(edges)
     if any(len(row.cells) > 2 for row in body):
-        notes.append(f"each row is an edge between columns {start + 1} and {end + 1}; the other "
-                     "columns were ignored")  # fmt: skip
+        notes.append(f"columns {start + 1} and {end + 1} are the edges; the rest were ignored")
     return _topology(edges, count).noting(*notes)
 
 
@@ -76,10 +84,11 @@ def _top(table: Rows) -> int:
     for top, row in enumerate(head):
         if _is_count(row) or (_end_columns(row) and uses[row.cells[0]] == 1 and not _plain(row)):
             continue
-        words = [cell for cell in row.cells[:2] if number(cell) is None]
-        strangers = bool(words) and all(uses[cell] == 1 for cell in words)
-        whole = len(words) == len(row.cells[:2])
-        odd_width = len(row.cells) != width and (whole or numeric)
+        words = [cell for cell in row.cells if number(cell) is None]
+        strangers = all(uses[cell] == row.cells[:2].count(cell) for cell in words)
+        whole = all(cell in words for cell in row.cells[:2])
+        wordy = numeric and 2 * len(words) >= len(row.cells)
+        odd_width = len(row.cells) != width and (whole or wordy)
         headlike = whole and (numeric or _end_columns(row) is not None)
         if row is table.rows[-1] or not (strangers and (odd_width or headlike)):
             return top
@@ -88,6 +97,10 @@ def _top(table: Rows) -> int:
 
 def _is_count(row: Row) -> bool:
     return len(row.cells) == 1 and is_integer(row.cells[0])
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and number(cell) is None
 
 
 def _letters(row: Row) -> list[str]:
@@ -100,11 +113,14 @@ def _plain(row: Row) -> bool:
 
 
 def _end_columns(row: Row) -> tuple[int, int] | None:
-    matches = [_HEADER.fullmatch(title) for title in _letters(row)]
+    titles = _letters(row)
+    matches = [_HEADER.fullmatch(title) for title in titles]
     starts = [column for column, match in enumerate(matches) if match and match["start"]]
     ends = [column for column, match in enumerate(matches) if match and match["end"]]
     if starts and ends:
         return starts[0], ends[0]
+    if len(titles) > 2 and titles[0] in _ROW_NUMBERS and all(map(_is_word, row.cells[1:3])):
+        return 1, 2
     return (0, 1) if _plain(row) and len(row.cells[0]) > 1 else None
 
 
@@ -112,17 +128,24 @@ def _name(cell: str) -> str:
     """One spelling for each integer: NumPy and spreadsheets write 3 as 3.0 or 3.000e+00."""
     if is_integer(cell):
         return str(int(cell))
-    value = number(cell) if "." in cell or "," in cell else None
+    value = number(cell) if any(mark in cell for mark in ".,+") else None
     return str(int(value)) if value is not None and value % 1 == 0 and abs(value) < 2**53 else cell
 
 
-def _edge(row: Row, start: int, end: int) -> Row:
-    if len(row.cells) <= max(start, end) or not (row.cells[start] and row.cells[end]):
-        raise row.refuse(
-            f"{row.quoted()} does not name two nodes.\n"
-            "Each row is one edge, with the same separator throughout; start a comment with #."
-        )
-    return Row(row.line, [_name(row.cells[start]), _name(row.cells[end])])
+def _edges(body: list[Row], start: int, end: int) -> list[Row]:
+    """The rows cut down to their two nodes."""
+    cells: set[str] = set()
+    for row in body:
+        if len(row.cells) <= max(start, end) or not (row.cells[start] and row.cells[end]):
+            raise row.refuse(
+                f"{row.quoted()} does not name two nodes.\n"
+                "Each row is one edge, with the same separator throughout; start a comment with #."
+            )
+        cells.update((row.cells[start], row.cells[end]))
+        if len(cells) > MAX_NODES:
+            raise row.refuse(f"the graph has more than {MAX_NODES:,} nodes, which is the limit.")
+    names = {cell: _name(cell) for cell in cells}
+    return [Row(line, (names[row[start]], names[row[end]])) for line, row in body]
 
 
 def _doubt_table(body: list[Row], edges: list[Row], *, spaced: bool, headed: bool) -> None:
@@ -149,7 +172,7 @@ def _doubt_table(body: list[Row], edges: list[Row], *, spaced: bool, headed: boo
                 f"{row.quoted()} has more than two names; quote one with a space.\n{_IF_EDGES}"
             )
     below = {name for edge in edges[1:] for name in edge.cells}
-    if len(below) > 2 and edges[0].cells == [str(len(below)), str(len(edges) - 1)]:
+    if len(below) > 2 and edges[0].cells == (str(len(below)), str(len(edges) - 1)):
         raise edges[0].refuse(
             f"this may count the nodes and edges; if so, start it with #.\n{_IF_EDGES}"
         )
@@ -157,21 +180,24 @@ def _doubt_table(body: list[Row], edges: list[Row], *, spaced: bool, headed: boo
 
 def _doubt_names(edges: list[Row]) -> None:
     uses = Counter(name for edge in edges for name in edge.cells)
-    check_size(max(len(uses), 1), 0)
     words = [name for name in uses if not is_integer(name)]
     spellings: dict[str, str] = {}
     for name in words:
-        usual = spellings.setdefault(" ".join(name.casefold().split()), name)
+        usual = spellings.setdefault(_loosely(name), name)
         if number(name) is not None:
             doubt = "is not a whole number. If these are positions, set graph.radius"
         elif uses[name] == 1 and len(uses) >= 2 * len(words):
             doubt = "is a word among numbered nodes. Mend it, or start a comment with #"
         elif usual != name:
-            doubt = f"and {usual[:40]!r} differ only in case or spacing. Spell each node one way"
+            doubt = f"and {usual[:40]!r} seem to be one node. Spell it one way"
         else:
             continue
         row = next(edge for edge in edges if name in edge.cells)
         raise row.refuse(f"{name[:40]!r} {doubt}.\n{_IF_EDGES}")
+
+
+def _loosely(name: str) -> str:
+    return " ".join(normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def _index(names: Iterable[str]) -> dict[str, int]:

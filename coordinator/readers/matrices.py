@@ -23,7 +23,7 @@ MAX_MATRIX_NODES = 2000
 @dataclass(frozen=True)
 class Square:
     values: Array
-    names: list[str] | None
+    names: tuple[str, ...] | None
     notes: list[str]
 
 
@@ -35,6 +35,8 @@ def is_matrix(table: Rows) -> bool:
     sample = [[number(cell) for cell in row.cells[:2]] for row in body[:50]]
     ends = {value for row in sample for value in row}
     size = table.width
+    if size == len(body) + 1 > 3 and all(a is None and b is not None for a, b in sample):
+        return True  # names down the side; reading it will say how the top differs
     if None in ends or size == 1:
         return False
     if size > 2 and ends <= {0, 1}:  # as edges, these could only ever join two nodes
@@ -44,8 +46,9 @@ def is_matrix(table: Rows) -> bool:
     if size > 4 or any(value is not None and value % 1 for value in ends):
         return True
     rows = [row.cells for row in body]
-    mirrored = rows == [list(column) for column in zip(*rows, strict=False)]
-    return size > 2 and mirrored and (size > 3 or all(number(rows[k][k]) == 0 for k in range(3)))
+    mirrored = rows == list(zip(*rows, strict=False))
+    hollow = all(len(row) == size and number(row[k]) == 0 for k, row in enumerate(rows))
+    return (size > 2 and hollow) or (size > 3 and mirrored)
 
 
 def read_square(table: Rows) -> Square:
@@ -94,7 +97,7 @@ def _parts(table: Rows) -> tuple[list[Row], Row | None, list[Row]]:
     while top < min(MAX_TITLE_ROWS, len(rows) - 1) and _is_words(rows[top], width):
         top += 1
     first, rest = rows[top], rows[top + 1 :]
-    counting = [[str(k + start) for k in range(len(rest))] for start in (0, 1)]
+    counting = [tuple(str(k + start) for k in range(width)) for start in (0, 1)]
     numbered = len(rest) > 2 and len(rest) == width and first.cells in counting
     if numbered or _names_both_sides(first, rest):
         top += 1
@@ -112,7 +115,7 @@ def _names_both_sides(header: Row | None, body: list[Row]) -> bool:
         return False
     if len(header.cells) > len(body) and number(header.cells[0]) is not None:
         return False
-    side = [row.cells[0] for row in body]
+    side = tuple(row.cells[0] for row in body)
     wide = any(len(row.cells) == len(body) + 1 for row in body)
     entries = number(body[0].cells[-1]) is not None
-    return wide and entries and header.cells[-len(body) :] == side
+    return wide and entries and header.cells[-len(body) :] == side and len(set(side)) == len(side)

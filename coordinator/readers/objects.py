@@ -29,7 +29,8 @@ def from_networkx(graph: "nx.Graph[Any]", *, labelled: bool = False) -> Topology
     ends = np.array([(number[a], number[b]) for a, b in graph.edges()], dtype=np.int64)
     ends = ends.reshape(-1, 2)
     attributes = [_lower_keys(graph.nodes[node]) for node in ids]
-    names, notes = [str(node) for node in ids], []
+    names = [str(node) for node in ids]
+    notes: list[str] = []
     if labelled:
         names, notes = _labels(names, attributes)
     if graph.is_directed():

@@ -23,7 +23,7 @@ def read_positions(table: Rows, radius: float) -> Topology:
     check_size(len(body), 0)
     check_width(body, width, f"{_LAYOUTS} Quote a name that holds a space.")
     titles = _titles(header) if header and len(header.cells) == width else []
-    columns = coordinate_columns(titles)
+    columns = _coordinate_columns(titles)
     if columns is None:
         if not 2 <= width <= 4:
             raise body[0].refuse(f"{body[0].quoted()} is not a position.\n{_LAYOUTS}")
@@ -47,10 +47,10 @@ def read_positions(table: Rows, radius: float) -> Topology:
 def has_coordinate_header(table: Rows) -> bool:
     top = _top(table)
     titles = _titles(table.rows[top - 1]) if top and table.width > 2 else []
-    return len(titles) == table.width and coordinate_columns(titles) is not None
+    return len(titles) == table.width and _coordinate_columns(titles) is not None
 
 
-def coordinate_columns(titles: list[str]) -> list[int] | None:
+def _coordinate_columns(titles: list[str]) -> list[int] | None:
     for axes in (("x", "y", "z"), *COORDINATES):
         if all(axis in titles for axis in axes):
             return [titles.index(axis) for axis in axes]
@@ -66,6 +66,8 @@ def _top(table: Rows) -> int:
             return top
         if len(numeric) == width and sum(numeric) >= 2:
             return top
+        if len(numeric) == width and _coordinate_columns(_titles(row)):
+            return top + 1
     return 0
 
 

@@ -5,7 +5,9 @@ import io
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from math import isfinite
+from sys import intern
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +16,13 @@ from peergrad.coordinator.topology import MAX_EDGES
 from peergrad.learning.arrays import Array
 from peergrad.learning.errors import InputError
 
-MAX_LINES = 2 * MAX_EDGES + 1000  # every edge both ways, and comments
-MAX_CELLS = 8_000_000
+MAX_LINES = MAX_EDGES + 1000  # with room for comments
+MAX_CELLS = 5_000_000
 MAX_LINE_LENGTH = 100_000
 MAX_TITLE_ROWS = 10
 
-_COMMENT = re.compile(r'^"?[#%]|\s#(\s|$)')
+# A spreadsheet's #N/A or #REF! is a broken cell, not a comment.
+_COMMENT = re.compile(r'^\s*"?(#(?!N/A|[A-Z/0]+[!?])|%|sep=)|\s#(\s|$)')
 _ONLY_NUMBERS = re.compile(r"[-+.,\deE\s]*")
 _SPACED_DECIMAL_COMMA = re.compile(r"[^,\s] +-?\d+,\d+( |$)|^-?\d+,\d+ +-?\d")
 _ARROWS = {"-", "--", "->", "<->"}
@@ -27,7 +30,7 @@ _ARROWS = {"-", "--", "->", "<->"}
 
 class Row(NamedTuple):
     line: int
-    cells: list[str]
+    cells: tuple[str, ...]
 
     def refuse(self, cause: str) -> InputError:
         return InputError(f"line {self.line}: {cause}")
@@ -42,7 +45,7 @@ class Rows:
     rows: list[Row]
     spaced: bool  # cells are parted by spaces, so a name with a space in it falls in two
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The commonest number of cells; in a tie, that of the later rows."""
         return Counter(len(row.cells) for row in reversed(self.rows)).most_common(1)[0][0]
@@ -51,11 +54,11 @@ class Rows:
 def split_rows(text: str) -> Rows:
     """Leaves out comments and empty rows, and the empty cells at either side of the table."""
     lines = _lines(text)
-    separator = _separator([line.strip() for _, line in lines[:: len(lines) // 200 + 1]])
+    separator = _separator([line for _, line in lines[:: len(lines) // 200 + 1]])
     rows, cells = [], 0
     for number, line in lines:
         try:
-            row = Row(number, _cells(line, separator))
+            row = Row(number, tuple(map(intern, _cells(line, separator))))
         except csv.Error as error:
             raise InputError(f"line {number}: {error}.") from None
         if (cells := cells + len(row.cells)) > MAX_CELLS:
@@ -64,7 +67,8 @@ def split_rows(text: str) -> Rows:
             rows.append(row)
     if not rows:
         raise InputError("the file is empty, or holds only comments.")
-    if margin := min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows):
+    if not any(row.cells[0] for row in rows):
+        margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
         rows = [Row(row.line, row.cells[margin:]) for row in rows]
     return Rows(rows, spaced=separator == " ")
 
@@ -120,13 +124,14 @@ def _lines(text: str) -> list[tuple[int, str]]:
             line = line[: comment.start()]
         if line.endswith("}"):  # networkx writes each edge's attributes as a dictionary
             line = line.partition("{")[0] or line
-        if line.strip() and not line.lstrip().startswith(("#", "%", "sep=")):
+        if line.strip():
             lines.append((number, line))
     return lines
 
 
 def _separator(sample: list[str]) -> str:
-    """The first of the usual separators that half of the lines have."""
+    """The first of the usual separators that half of the lines have, outside quotes."""
+    sample = [re.sub(r'"[^"]*"', "x", line).strip() for line in sample]
     for separator in "\t;|,":
         having = [line for line in sample if separator in line]
         if separator == ",":

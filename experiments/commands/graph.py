@@ -2,12 +2,13 @@
 
 import json
 import re
-from difflib import get_close_matches
+from math import log10
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
+from peergrad.experiments.wording import shown, suggestion
 from peergrad.learning.errors import InputError
 
 if TYPE_CHECKING:
@@ -76,9 +77,9 @@ def _keys_and_seed(source: str) -> tuple[dict[str, Any], int]:
     if source.lower() in kinds:
         return {"kind": source.lower()}, 1
     if not path.suffix and not path.exists():
-        near = get_close_matches(source.lower(), kinds, n=1)
-        hint = f"Did you mean {near[0]!r}?" if near else f"The kinds are {', '.join(kinds)}."
-        raise InputError(f"{source!r} is neither a file nor a kind of graph. {hint}")
+        raise InputError(
+            f"{shown(source)} is neither a file nor a kind of graph. {suggestion(source, kinds)}"
+        )
     return {"file": source}, 1
 
 
@@ -129,9 +130,8 @@ def _report(network: "Network", weights: str, notes: list[str]) -> dict[str, Any
 
 
 def _in_words(report: dict[str, Any]) -> str:
-    from math import log10
-
     from peergrad.coordinator.topology import some
+    from peergrad.monitor.text import printable
 
     fewest, most = report["diameter_bounds"]
     gain, best = report["predicted_gain_db"], 10 * log10(report["nodes"])
@@ -146,8 +146,4 @@ def _in_words(report: dict[str, Any]) -> str:
         ("Predicted gain", f"{gain:.2f} dB over learning alone{shortfall}"),
         *(("Note", note) for note in report["notes"]),
     ]
-    return "\n".join(f"{title:<19}{_printable(text)}" for title, text in rows)
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    return "\n".join(f"{title:<19}{printable(text)}" for title, text in rows)
