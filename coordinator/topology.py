@@ -58,6 +58,7 @@ class Topology:
                 f"the graph is not connected: its {len(sizes):,} components have "
                 f"{_sizes_in_words(sizes)} nodes.\nOutside the largest: {some(outside)}.\n"
                 "Join them, or set graph.largest_component = true to keep only the largest."
+                + "".join(f"\nNote: {note}." for note in self.notes)
             )
         note = f"kept the largest of {len(sizes):,} components: {sizes.max():,} of "
         return Topology(

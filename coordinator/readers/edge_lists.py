@@ -62,8 +62,14 @@ def read_edges(table: Rows, *, stated: bool) -> Topology:
         )
     edges = _edges(body, start, end)
     if not stated:
-        _doubt_table(body, edges, spaced=table.spaced, headed=columns is not None)
+        if header and columns:
+            overlong = [row for row in body if len(row.cells) > len(header.cells)]
+            check_width(overlong, len(header.cells), f"Each row is one edge. {_IF_EDGES}")
+        elif body:
+            _doubt_table(body, edges, width, spaced=table.spaced)
         _doubt_names(edges)
+    if _stands_apart(edges):
+        notes.append(f"if line {edges[0].line} is a title or header, start it with #")
     if any(len(row.cells) > 2 for row in body):
         notes.append(f"columns {start + 1} and {end + 1} are the edges; the rest were ignored")
     return _topology(edges, count).noting(*notes)
@@ -82,6 +88,10 @@ def _top(table: Rows) -> int:
     uses = Counter(cell for row in table.rows for cell in row.cells[:2])
     numeric = all(number(cell) is not None for cell in table.rows[-1].cells[:2])
     for top, row in enumerate(head):
+        # A title of two words looks like an edge, unless a header follows it.
+        titled = top == 0 and len(head) > 2 and _end_columns(head[1]) is not None
+        if titled and all(uses[cell] == 1 for cell in row.cells[:2] + head[1].cells[:2]):
+            continue
         if _is_count(row) or (_end_columns(row) and uses[row.cells[0]] == 1 and not _plain(row)):
             continue
         words = [cell for cell in row.cells if number(cell) is None]
@@ -148,10 +158,14 @@ def _edges(body: list[Row], start: int, end: int) -> list[Row]:
     return [Row(line, (names[row[start]], names[row[end]])) for line, row in body]
 
 
-def _doubt_table(body: list[Row], edges: list[Row], *, spaced: bool, headed: bool) -> None:
-    if headed or not body:
-        return
-    width = len(body[-1].cells)
+def _stands_apart(edges: list[Row]) -> bool:
+    """Whether the first row is two words that no other row has."""
+    if len(edges) < 2 or not all(map(_is_word, edges[0].cells)):
+        return False
+    return set(edges[0].cells).isdisjoint(name for edge in edges[1:] for name in edge.cells)
+
+
+def _doubt_table(body: list[Row], edges: list[Row], width: int, *, spaced: bool) -> None:
     check_width(body, width, f"Each row is one edge. {_IF_EDGES}")
     firsts = {edge.cells[0] for edge in edges}
     one_row_each = len(firsts) == len(edges) > 2

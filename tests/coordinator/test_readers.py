@@ -112,6 +112,7 @@ def test_what_libraries_write_reads_back(tmp_path, write, name):
         ("0 1 0\n1 0 1\n0 1 0\n", [0, 1, 2], 2),
         ("hub 1\nhub 2\n", ["hub", "1", "2"], 2),
         ('"New York" Boston\nBoston Zürich\n', ["New York", "Boston", "Zürich"], 2),
+        ("Plant network\nfrom to\na b\nb c\n", ["a", "b", "c"], 2),
         ("from;to\nNew York;Boston, MA\n", ["New York", "Boston, MA"], 1),
         ("10.0.0.1 10.0.0.2\n", ["10.0.0.1", "10.0.0.2"], 1),
     ],
@@ -146,6 +147,8 @@ def test_shared_labels_get_their_ids(read):
         ("0,1\n1,\n2,3\n", "line 2: '1' does not name two nodes"),
         ("0 1\n1 2\n2 3O\n", "line 3: '3O' is a word among numbered nodes"),
         ("0,1\n#REF!,2\n2,0\n", "line 2: '#REF!'"),
+        ("from,to\n0,1\n1,2,2,3\n2,0\n", "line 3.*4 cells"),
+        ("0,1\n1,2\n2,3,3,4\n", "line 3.*4 cells"),
         ("3 nodes\n1 2\n2 3\n", "line 1: 'nodes'"),
         ("3 2\n1 2\n2 3\n", "line 1: this may count"),
         ("2\n0 1\n1 2\n", "line 1: this announces 2 nodes"),
@@ -173,6 +176,11 @@ def test_shared_labels_get_their_ids(read):
 def test_a_doubtful_file_is_refused_with_the_cause(read, text, message):
     with pytest.raises(InputError, match=f"(?s){message}"):
         read(text)
+
+
+def test_an_unknown_header_is_pointed_out(read):
+    with pytest.raises(InputError, match="if line 1 is a title or header"):
+        read("site,peer\na,b\nb,c\n").connected(take_largest=False)
 
 
 def test_a_stated_format_settles_the_doubt(read):
