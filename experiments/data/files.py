@@ -70,6 +70,8 @@ def scratch_folder() -> Iterator[Path]:
 def plain_text(path: Path, charset: str | None) -> Iterator[Text]:
     """The whole file passes the limits here, before any of it is parsed or held in memory."""
     _first_bytes(path)
+    size = path.stat().st_size
+    limits.check_expansion(shown(path), size, size)
     with scratch_folder() as folder:
         copy = folder / "text"
         try:
@@ -136,11 +138,12 @@ def _copy(origin: str, stored: IO[bytes], text: IO[str], out: IO[str]) -> int:
         open_line += len(chunk) if first_end < 0 else first_end
         if open_line > limits.MAX_LINE_CHARS:
             raise InputError(
-                f"{origin}, line {lines:,}: longer than the limit of "
+                f"{origin}, line {lines}: longer than the limit of "
                 f"{limits.MAX_LINE_CHARS:,} characters. Put each row on a line of its own."
             )
         if "\0" in chunk:
-            raise _not_text(origin, None)
+            line = lines + chunk.count("\n", 0, chunk.index("\0"))
+            raise _not_text(f"{origin}, with a zero byte on line {line},", None)
         if first_end >= 0:
             open_line = len(chunk) - chunk.rfind("\n") - 1
         lines += chunk.count("\n")

@@ -116,7 +116,7 @@ def sniff(origin: str, lines: Sequence[str], hints: Hints) -> Layout:
 
 def _usual_width(found: Sequence[Record]) -> int:
     widths = Counter(len(record.cells) for record in found)
-    return max(widths, key=lambda width: (widths[width] * (width > 1), width))
+    return max(1, max(widths, key=lambda width: (widths[width] * (width > 1), width)))
 
 
 def _is_number(cell: str) -> bool:

@@ -143,32 +143,42 @@ class LineEncoder:
         problem = ""
         for lines in ([*self._early, line], [line]):
             try:
-                self._parser = self._matching_parser(lines)
-                return
+                parser = self._matching_parser(lines)
             except InputError as error:
                 problem = str(error)
+                continue
+            rows, _ = parser.parse([line])
+            if rows is not None and not (problem := self._faults(rows)[1]):
+                self._parser = parser
+                self._skip(len(self._early) * (len(lines) == 1), "a first line fits no row")
+                return
         self._skip(len(self._early), problem)
         self._early = [line[:MAX_LINE_CHARS]]
 
-    def _encode_good(self, rows: Rows) -> Table | None:
+    def _faults(self, rows: Rows) -> tuple[Mask, str]:
+        """Which rows are bad, and what is wrong with one of them."""
         encoding = self._encoding
         columns = match_columns(encoding, rows)
-        label = columns[encoding.label.column]
-        bad = np.zeros(len(rows), dtype=np.bool_)
-        checks = [
-            (part.column, _unfit_for_numbers(columns[part.column]))
+        unfit = {
+            part.column: _unfit_for_numbers(columns[part.column])
             for part in encoding.parts
             if isinstance(part, Number)
-        ]
-        usable = np.abs(encoding.label.encode(label)[0]) <= MAX_MAGNITUDE
-        for name, unfit in (*checks, (encoding.label.column, ~usable)):
-            if (fresh := unfit & ~bad).any():
-                cell = quoted(columns[name].text(int(fresh.argmax())))
-                self._skip(int(fresh.sum()), f"column {quoted(name)} holds {cell}")
-                bad |= fresh
+        }
+        targets, _ = encoding.label.encode(columns[encoding.label.column])
+        unfit[encoding.label.column] = ~(np.abs(targets) <= MAX_MAGNITUDE)
+        bad = np.logical_or.reduce(list(unfit.values()))
+        for name, cells in unfit.items():
+            if cells.any():
+                cell = quoted(columns[name].text(int(cells.argmax())))
+                return bad, f"column {quoted(name)} holds {cell}"
+        return bad, ""
+
+    def _encode_good(self, rows: Rows) -> Table | None:
+        bad, problem = self._faults(rows)
+        self._skip(int(bad.sum()), problem)
         if bad.all():
             return None
-        features, targets = encode(encoding, rows.take(np.flatnonzero(~bad)))
+        features, targets = encode(self._encoding, rows.take(np.flatnonzero(~bad)))
         assert targets is not None
         return Table(features, targets)
 

@@ -36,7 +36,7 @@ def _read(path: Path, hints: Hints, format_: Format | None) -> Rows:
     if (format_ or kind) == "npz":
         return memory.read_npz(path)
     if (format_ or kind) == "parquet":
-        from peergrad.experiments.data.tables import read_parquet
+        from peergrad.experiments.data.parquet import read_parquet
 
         if len(rows := read_parquet(path)):
             return rows

@@ -1,75 +1,65 @@
-"""Delimited text and Parquet, both parsed by DuckDB."""
+"""Delimited text, parsed by DuckDB."""
 
 import csv
 import glob
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
-import pandas
 
 from peergrad.experiments.data import files, limits
 from peergrad.experiments.data.cells import Column, folded
+from peergrad.experiments.data.database import KEPT_CHARS, connect, first_line
 from peergrad.experiments.data.layout import Hints, Layout, is_filler, records, sample, sniff
 from peergrad.experiments.data.rows import Rows, table
+from peergrad.learning.arrays import Array
 from peergrad.learning.errors import InputError
 
 CHUNK_VECTORS = 256  # of 2,048 cells each
+BLOCK_ROWS = 1024
 SUMMARY_ROWS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
-_KEPT_CHARS = limits.MAX_NAME_CHARS + 50  # enough to tell that a text is too long
-_NUMERIC_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
 
 # All cells in one long column, so that the query is no larger for a wide table. DuckDB converts
-# the plain numbers; the other cells come back as text, for `parse_cell`.
+# the plain numbers; a second pass fetches the other cells as text, for `parse_cell`.
 _CELLS = f"""
-    SELECT coalesce(number, 'nan'), CASE WHEN number IS NULL THEN left(cell, {_KEPT_CHARS}) END
+    SELECT cell, CASE WHEN isfinite(value) AND NOT contains(cell, '_') THEN value END AS number
     FROM (
-        SELECT cell, CASE WHEN isfinite(value) AND NOT contains(cell, '_') THEN value END AS number
+        SELECT cell, TRY_CAST({{digits}} AS DOUBLE) AS value
         FROM (
-            SELECT cell, TRY_CAST({{digits}} AS DOUBLE) AS value
-            FROM (
-                SELECT unnest(list_value(*COLUMNS(*))) AS cell
-                FROM read_csv(
-                    $path, columns = $columns, delim = $separator, auto_detect = false,
-                    header = false, quote = '"', escape = '"', new_line = '\\n',
-                    max_line_size = {4 * limits.MAX_LINE_CHARS}, parallel = false
-                )
+            SELECT unnest(list_value({{columns}})) AS cell
+            FROM read_csv(
+                $path, columns = $columns, delim = $separator, auto_detect = false,
+                header = false, quote = '"', escape = '"', new_line = '\\n',
+                max_line_size = {4 * limits.MAX_LINE_CHARS}, parallel = false
             )
         )
     )
 """
+_NUMBERS = f"SELECT coalesce(number, 'nan') FROM ({_CELLS})"
+_TEXTS = f"SELECT coalesce(left(cell, {KEPT_CHARS}), '') FROM ({_CELLS}) WHERE number IS NULL"
 _DIGITS = {".": "cell", ",": "replace(replace(cell, '.', '!'), ',', '.')"}
-
-
-@contextmanager
-def _database(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    """DuckDB is only ever given a name of ours in `folder`, never a user's path or a URL."""
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "temp_directory": str(folder / "spill"),
-        "threads": 1,
-    }
-    with duckdb.connect(config=config) as database:
-        database.execute("SET enable_progress_bar = false")
-        yield database
 
 
 def read_table(path: Path, text: files.Text, hints: Hints) -> Rows:
     origin = files.shown(path)
     with text.path.open(encoding="utf-8") as lines:
         layout = sniff(origin, sample(lines), hints)
+    limits.check_shape(origin, text.lines - layout.first_line, layout.width)
     tidy = text.path.with_name("rows")
     separator, count = _write_rows(text.path, tidy, layout)
-    limits.check_shape(origin, count, layout.width)
     try:
         columns = _read_cells(tidy, separator, layout, count)
     except duckdb.Error as error:
-        raise _broken_row(origin, text.path, layout, error) from None
+        raise _broken_row(origin, text.path, layout, first_line(error)) from None
+    if len(columns[0]) != count:  # DuckDB drops, unsaid, what follows a quote that never closes
+        with text.path.open(encoding="utf-8") as lines:
+            count = sum(1 for _ in records(lines, layout.separator, layout.first_line))
+        if len(columns[0]) != count:
+            raise _broken_row(origin, text.path, layout, "its quotation marks don't pair up")
     names = layout.names
     while len(columns) > 1 and not (names and names[-1].strip()) and columns[-1].missing.all():
         columns.pop()  # rows that end in a separator
@@ -114,41 +104,55 @@ def _write_rows(source: Path, target: Path, layout: Layout) -> tuple[str, int]:
 
 
 def _read_cells(path: Path, separator: str, layout: Layout, most_rows: int) -> list[Column]:
-    width = layout.width
-    numbers = np.empty(most_rows * width)
-    codes = np.full(most_rows * width, -1, dtype=np.int32)
+    names = [f"c{position}" for position in range(layout.width)]
+    parameters = {
+        "path": glob.escape(str(path)),
+        "columns": dict.fromkeys(names, "VARCHAR"),
+        "separator": separator,
+    }
+
+    def chunks(query: str, columns: Iterable[str]) -> Iterator[Any]:
+        sql = query.format(digits=_DIGITS[layout.decimal], columns=", ".join(columns))
+        with connect(path.parent) as database:
+            database.execute(sql, parameters)
+            while len(chunk := database.fetch_df_chunk(CHUNK_VECTORS)):
+                yield chunk.iloc[:, 0]
+
+    flat, size = np.empty(most_rows * layout.width), 0
+    for chunk in chunks(_NUMBERS, names):
+        flat[size : size + len(chunk)] = chunk
+        size += len(chunk)
+    numbers = flat[:size].reshape(-1, layout.width)
+    pending = np.isnan(numbers)
+    wordy = np.flatnonzero(pending.any(axis=0))
+    columns = [Column(values) for values in _transposed(numbers)]
+    if not len(wordy):
+        return columns
     texts: dict[str, int] = {}
-    size = 0
-    # Left to infer strings, pandas would convert every cell's text, nearly all of it null.
-    with _database(path.parent) as database, pandas.option_context("future.infer_string", False):
-        database.execute(
-            _CELLS.format(digits=_DIGITS[layout.decimal]),
-            {
-                "path": glob.escape(str(path)),
-                "columns": {f"c{position}": "VARCHAR" for position in range(width)},
-                "separator": separator,
-            },
-        )
-        while len(chunk := database.fetch_df_chunk(CHUNK_VECTORS)):
-            values = numbers[size : size + len(chunk)] = chunk.iloc[:, 0].to_numpy()
-            others = np.flatnonzero(np.isnan(values))
-            local, distinct = pandas.factorize(chunk.iloc[:, 1].to_numpy()[others])
-            known = [texts.setdefault(text, len(texts)) for text in distinct]
-            codes[size + others] = np.array([*known, -1])[local]
-            size += len(chunk)
+    found = []
+    for chunk in chunks(_TEXTS, (names[position] for position in wordy)):
+        local, distinct = chunk.factorize()
+        known = [texts.setdefault(text, len(texts)) for text in distinct.tolist()]
+        found.append(np.array(known, dtype=np.int32)[local])
+    codes = np.full((len(numbers), len(wordy)), -1, dtype=np.int32)
+    codes[pending[:, wordy]] = np.concatenate(found)
     spellings = list(texts)
-    columns = []
-    for position in range(width):
-        values, own = numbers[position:size:width].copy(), codes[position:size:width].copy()
-        if own.max(initial=-1) < 0:
-            columns.append(Column(values))
-            continue
+    for position, own in zip(wordy, codes.T.copy(), strict=True):
         used, own[own >= 0] = np.unique(own[own >= 0], return_inverse=True)
-        columns.append(Column.of_codes(values, own, [spellings[i] for i in used], layout.decimal))
+        words = [spellings[code] for code in used]
+        columns[position] = Column.of_codes(columns[position].numbers, own, words, layout.decimal)
     return columns
 
 
-def _broken_row(origin: str, path: Path, layout: Layout, error: duckdb.Error) -> InputError:
+def _transposed(numbers: Array) -> Array:
+    """In blocks that fit the cache, which is several times faster than in one step."""
+    result = np.empty(numbers.shape[::-1])
+    for start in range(0, len(numbers), BLOCK_ROWS):
+        result[:, start : start + BLOCK_ROWS] = numbers[start : start + BLOCK_ROWS].T
+    return result
+
+
+def _broken_row(origin: str, path: Path, layout: Layout, problem: str) -> InputError:
     """DuckDB counts the rows of our copy, so find the line in the file that the user has."""
     with path.open(encoding="utf-8") as lines:
         for line, cells in records(lines, layout.separator, layout.first_line, strict=True):
@@ -163,7 +167,7 @@ def _broken_row(origin: str, path: Path, layout: Layout, error: duckdb.Error) ->
                     f"most rows have {layout.width}.\nMend or remove that row, or set "
                     f"data.separator if it is not {layout.separator!r}."
                 )
-    return InputError(f"{origin} can't be read as a table: {_first_line(error)}")
+    return InputError(f"{origin} can't be read as a table: {problem}")
 
 
 def _without_summary_row(rows: Rows) -> Rows:
@@ -175,51 +179,3 @@ def _without_summary_row(rows: Rows) -> Rows:
         return rows
     note = f"Left out the last row, {first.text(last)!r}, as a summary of the others"
     return replace(rows.take(np.arange(last)), notes=[*rows.notes, note])
-
-
-def read_parquet(path: Path) -> Rows:
-    origin = files.shown(path)
-    with files.scratch_folder() as folder, _database(folder) as database:
-        link = folder / "data.parquet"
-        link.symlink_to(path.absolute())
-        name = glob.escape(str(link))
-        try:
-            stored = database.read_parquet(name, hive_partitioning=False)
-            sizes = database.execute(
-                "SELECT sum(num_values), sum(total_uncompressed_size) FROM parquet_metadata(?)",
-                [name],
-            ).fetchall()
-            cells, unpacked = (int(size or 0) for size in sizes[0])
-            limits.check_shape(origin, cells // len(stored.columns), len(stored.columns))
-            limits.check_expansion(origin, path.stat().st_size, max(unpacked, 8 * cells))
-            selected = [
-                f"coalesce(#{number}::DOUBLE, 'nan') AS c{number}"
-                if _is_numeric(str(kind))
-                else f"coalesce(left(#{number}::VARCHAR, {_KEPT_CHARS}), '') AS c{number}"
-                for number, kind in enumerate(stored.types, 1)
-            ]
-            arrays = [
-                np.asarray(a) for a in stored.project(", ".join(selected)).fetchnumpy().values()
-            ]
-        except duckdb.Error as error:
-            problem = _first_line(error).replace(str(link), path.name)
-            raise InputError(f"{origin} can't be read as Parquet: {problem}") from None
-        columns = [
-            Column.of_numbers(array) if array.dtype.kind == "f" else Column.of_texts(array)
-            for array in arrays
-        ]
-        kept = [not name.startswith("__index_level_") for name in stored.columns]  # from pandas
-        return table(
-            origin,
-            [column for column, keep in zip(columns, kept, strict=True) if keep],
-            [name for name, keep in zip(stored.columns, kept, strict=True) if keep],
-        )
-
-
-def _is_numeric(kind: str) -> bool:
-    base = kind.partition("(")[0].removesuffix("EGER")
-    return base.endswith(_NUMERIC_TYPES) and not kind.endswith("]")
-
-
-def _first_line(error: Exception) -> str:
-    return "".join(filter(str.isprintable, str(error).partition("\n")[0][:300]))
