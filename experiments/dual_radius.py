@@ -25,8 +25,8 @@ _SLOPE_BOUNDS = {"logistic": 1.0, "hinge": 1.0, "softmax": math.sqrt(2)}
 def poster_radius(network: Network, gradient_bound: float) -> float:
     if network.edges == 0:
         return 1.0
-    # The first term never decides on this reading of L. A connected graph has σ_min² ≥ 4/(N D)
-    # (Mohar, 1991) and |E| ≥ N/2, so that term is at most ℓ √(N D / 2).
+    # The second term is always the larger, so no eigenvalue is needed: a connected graph has
+    # σ_min² ≥ 1/(N D) and |E| ≥ N/2, which puts the first at most at ℓ √(2 N D) ≤ ℓ N D.
     return spectrum.diameter(network) * network.nodes * gradient_bound + 1
 
 
@@ -40,7 +40,7 @@ def gradient_bound(model: Model, source: Source, radius: float | None, seed: int
         )
     norms, targets = _norms_and_targets(source, seed)
     if slope is None:
-        # At most its value at a score of zero, and what curvature adds on the way to the ball's edge.
+        # Its value at a score of zero, and what curvature can add on the way to the ball's edge.
         scores = np.zeros((*targets.shape, model.classes) if model.classes else targets.shape)
         at_zero = model.loss.slope(scores, targets).reshape(len(targets), -1)
         slope = np.linalg.norm(at_zero, axis=1) + model.loss.smoothness * norms * (radius or 0.0)
@@ -50,9 +50,9 @@ def gradient_bound(model: Model, source: Source, radius: float | None, seed: int
 def _norms_and_targets(source: Source, seed: int) -> tuple[Array, Array]:
     if isinstance(source, Table):
         rows = source.features
-        dense = isinstance(rows, np.ndarray)
-        squares = np.vecdot(rows, rows) if dense else rows.multiply(rows).sum(axis=1)
-        return np.sqrt(np.asarray(squares).ravel()), source.targets[:, None]
+        if isinstance(rows, np.ndarray):
+            return np.sqrt(np.vecdot(rows, rows)), source.targets[:, None]
+        return np.sqrt(rows.power(2) @ np.ones(source.dim)), source.targets[:, None]
     count = min(DRAWN_SAMPLES, max(1, DRAWN_NUMBERS // (source.dim * source.rows_per_sample)))
     features, targets = Feed(source, seed, 0, 0).take(0, count)
     return np.linalg.norm(features, axis=(1, 2)), targets

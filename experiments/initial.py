@@ -38,7 +38,7 @@ def load_start(initial: str, nodes: int, size: int) -> Start:
         return Start(nodes, size, random=initial == "random")
     try:
         stored = _shaped(_read(Path(initial)), nodes, size)
-        dead = np.isnan(stored).all(axis=-1, keepdims=True)
+        dead = np.asarray(np.isnan(stored).all(axis=-1, keepdims=True))
         if dead.all(axis=1).any() or not (np.isfinite(stored) | dead).all():
             raise ValueError("it holds values that are not finite")
     except OSError as error:

@@ -108,8 +108,8 @@ def _check_batch(scenario: Scenario) -> None:
         if entry.silent or entry.needs_clock:
             lack = "no deadlines, which silent = true needs" if entry.silent else "no clock"
             raise InputError(
-                f"The batch engine cannot model faults.{key} ({entry.describe()}): it counts "
-                f"rounds, and has {lack}.\n{mend}."
+                f"The batch engine cannot model faults.{key}: {entry.describe()}.\n"
+                f"It counts rounds, and has {lack}. {mend}."
             )
 
 

@@ -42,6 +42,10 @@ def task_of(scenario: Scenario) -> Task | None:
         raise InputError(f'{loss.__name__}.task must be "binary", "multiclass" or "regression".')
     if not (isinstance(loss.smoothness, int | float) and 0 < loss.smoothness < math.inf):
         raise InputError(f"{loss.__name__}.smoothness must be a number above 0.")
+    try:
+        loss()
+    except TypeError:
+        raise InputError(f"{loss.__name__}() must work with no arguments.") from None
     return loss.task
 
 

@@ -19,7 +19,9 @@ def listed(words: Iterable[str], last: str = "or") -> str:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    matches = get_close_matches(word[:MAX_SHOWN].strip().lower(), list(choices), n=1, cutoff=0.65)
+    word, choices = word[:MAX_SHOWN].strip().lower(), list(choices)
+    matches = get_close_matches(word, choices, n=1, cutoff=0.65)
+    matches += [choice for choice in choices if len(word) > 2 and choice.startswith(word)]
     return matches[0] if matches else None
 
 

@@ -5,7 +5,14 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, Literal, Self, get_type_hints
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from peergrad.experiments.scenario.plugins import anchored_name, checked_name
 from peergrad.experiments.scenario.problems import wrong_value
@@ -62,6 +69,13 @@ class AlgorithmSection(Section):
         if self.initial not in NAMED_INITIALS:
             paths["initial"] = str(folder / Path(self.initial).expanduser())
         return self.model_copy(update=paths)
+
+    @field_validator("step", mode="before")
+    @classmethod
+    def _refuse_size(cls, step: Any) -> Any:
+        if isinstance(step, float):
+            raise InputError(f'algorithm.step names a rule. Write step = "constant", mu = {step}.')
+        return step
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -64,7 +64,7 @@ def plain(value: Any, key: str = "", depth: int = 0) -> Any:
 
 def flattened(changes: Mapping[str, Any]) -> Table:
     """A table as a value changes the keys that it holds, and leaves the others. Faults go whole."""
-    flat = {}
+    flat: Table = {}
     for key, value in changes.items():
         value = None if value is None else plain(value, key)
         if isinstance(value, dict) and value and not key.startswith("faults"):

@@ -6,12 +6,13 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from peergrad.experiments.wording import listed, nearest, shown, suggestion
+from peergrad.experiments.wording import listed, nearest, shown
 from peergrad.learning.errors import InputError
 
 MAX_LINES = 5
 
 M = TypeVar("M", bound=BaseModel)
+Location = tuple[str, ...]
 
 _WANTED = {
     "int_type": "a whole number",
@@ -38,12 +39,14 @@ def validated(model: type[M], table: Mapping[str, Any]) -> M:
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        by_key: dict[str, list[ErrorDetails]] = {}
-        for detail in error.errors():
-            by_key.setdefault(_key(detail["loc"], table), []).append(detail)
-        lines = [_line(model, key, by_key[key]) for key in list(by_key)[:MAX_LINES]]
-        if len(by_key) > MAX_LINES:
-            lines.append(f"... and {len(by_key) - MAX_LINES} more.")
+        found: dict[Location, list[ErrorDetails]] = {}
+        for detail in error.errors(include_url=False):
+            found.setdefault(_location(detail, table), []).append(detail)
+        holders = {place[:-1] for place in found if place}  # an entry says more than its list
+        places = [place for place in found if place not in holders]
+        lines = [_line(model, place, found[place]) for place in places[:MAX_LINES]]
+        if len(places) > MAX_LINES:
+            lines.append(f"... and {len(places) - MAX_LINES} more.")
         raise InputError("\n".join(lines)) from None
 
 
@@ -58,6 +61,8 @@ def wrong_value(key: str, details: Sequence[ErrorDetails]) -> str:
     if not wanted:
         return f"{key}: {details[0]['msg']}."
     line = f"{key} must be {listed(wanted)}, not {shown(value)}."
+    if "a whole number" in wanted and isinstance(value, float) and value.is_integer():
+        return f"{line} Write it with no point or exponent."
     choices = " ".join(wanted).split('"')[1::2]
     near = nearest(value, choices) if isinstance(value, str) else None
     return f'{line} Did you mean "{near}"?' if near else line
@@ -70,23 +75,22 @@ def _bounds(detail: ErrorDetails) -> dict[str, Any]:
     }
 
 
-def _key(location: Sequence[int | str], table: Any) -> str:
-    """The dotted key, without the steps that pydantic adds for the members of a union."""
+def _location(detail: ErrorDetails, table: Any) -> Location:
+    """The parts of the key, without those that pydantic adds for the members of a union."""
+    if detail["type"] == "missing":
+        return tuple(map(str, detail["loc"]))
     parts = []
-    for part in location:
-        if not isinstance(table, dict if isinstance(part, str) else list):
-            break
-        if isinstance(table, dict) and part not in table and not str(part).isidentifier():
-            break
-        parts.append(str(part))
-        table = table.get(part) if isinstance(table, dict) else table[part]
-    return ".".join(parts)
+    for part in detail["loc"]:
+        if part in table if isinstance(table, dict) else isinstance(part, int):
+            parts.append(str(part))
+            table = table[part]
+    return tuple(parts)
 
 
-def _line(model: type[BaseModel], key: str, details: Sequence[ErrorDetails]) -> str:
-    first = details[0]
+def _line(model: type[BaseModel], location: Location, details: Sequence[ErrorDetails]) -> str:
+    first, key = details[0], ".".join(location)
     if first["type"] == "extra_forbidden":
-        return _unknown(model, key)
+        return f"Unknown key {shown(key)}. {_mend(model, '.'.join(location[:-1]), location[-1])}"
     if first["type"] == "missing":
         return f"{key} is missing."
     if first["type"] == "value_error":
@@ -99,22 +103,19 @@ def _line(model: type[BaseModel], key: str, details: Sequence[ErrorDetails]) -> 
     return wrong_value(key, details)
 
 
-def _unknown(model: type[BaseModel], key: str) -> str:
-    place, _, name = key.rpartition(".")
+def _mend(model: type[BaseModel], place: str, name: str) -> str:
+    """Advice on the unknown key `name` of the table at `place`."""
     known = _keys(model)
     table = ".".join("0" if part.isdecimal() else part for part in place.split("."))
     siblings = [last for home, last in known if home == table]
-    # A top-level key typed below a [table] line lands in that table.
     elsewhere = [f"{home}.{last}".lstrip(".") for home, last in known if last == name]
-    if place and name in elsewhere:
-        mend = f"{name} belongs at the top, above the first [table]."
-    elif elsewhere:
-        mend = f"Did you mean {listed(elsewhere)}?"
-    elif near := nearest(name, siblings):
-        mend = f"Did you mean {f'{place}.{near}'.lstrip('.')}?"
-    else:
-        mend = suggestion(name, siblings)
-    return f"Unknown key {shown(key)}. {mend}"
+    if place and name in elsewhere:  # typed below a [table] line, it landed in that table
+        return f"{name} belongs at the top, above the first [table]."
+    if elsewhere:
+        return f"Did you mean {listed(elsewhere)}?"
+    if near := nearest(name, siblings):
+        return f"Did you mean {f'{place}.{near}'.lstrip('.')}?"
+    return f"Choose from {listed(siblings)}."
 
 
 def _keys(model: type[BaseModel], table: str = "") -> list[tuple[str, str]]:

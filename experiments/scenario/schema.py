@@ -55,10 +55,10 @@ class Scenario(Section):
     pace: float | None = Field(None, gt=0)  # steps a second, at most
     checkpoint: int | None = Field(None, ge=0)  # see `checkpoint_rounds`
     regret: Literal["auto", "exact"] = "auto"
-    graph: GraphSection = GraphSection()
-    data: DataSection = DataSection()
-    model: ModelSection = ModelSection()
-    algorithm: AlgorithmSection = AlgorithmSection()
+    graph: GraphSection = GraphSection.model_validate({})
+    data: DataSection = DataSection.model_validate({})
+    model: ModelSection = ModelSection.model_validate({})
+    algorithm: AlgorithmSection = AlgorithmSection.model_validate({})
     faults: list[FaultEntry] = Field([], max_length=MAX_FAULTS)
     expect: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
 
@@ -109,13 +109,13 @@ def scenario_from(mapping: Mapping[str, Any], folder: Path | None = None) -> Sce
 def changed(mapping: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) -> Scenario:
     """The paths of `mapping` count from `folder`, and those of `overrides` from the current one."""
     table, changes = plain(mapping), flattened(overrides)
-    if isinstance(version := table.get("format"), int) and version > FORMAT:
-        raise InputError(f"This scenario has format {version}, from a later peergrad. Upgrade.")
     if isinstance(table.get("expect"), dict):
         table["expect"] = _dotted(table["expect"])
     drop_leftovers(table, changes)
     for key, value in changes.items():
         set_key(table, key, value)
+    if isinstance(version := table.get("format"), int) and version > FORMAT:
+        raise InputError(f"This scenario has format {version}, from a later peergrad. Upgrade.")
     scenario = validated(Scenario, table)
 
     table, from_here = scenario.anchored(folder)._table(), scenario.anchored(Path.cwd())._table()

@@ -1,0 +1,85 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from peergrad.experiments import cli
+from peergrad.experiments.commands import init
+from peergrad.experiments.expect import KEYS
+from peergrad.experiments.prepare import prepare
+from peergrad.experiments.scenario import FaultEntry, Scenario, load_scenario
+from peergrad.experiments.scenario.algorithm import AlgorithmSection, own_key_names
+from peergrad.experiments.scenario.schema import ModelSection
+from peergrad.learning.algorithms import ALGORITHMS
+
+NAMES = sorted(path.stem for path in init.EXAMPLES.glob("*.toml"))
+REFERENCE = init.EXAMPLES.parent / "docs" / "scenario.md"
+
+
+@pytest.fixture
+def peergrad(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["peergrad", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_example_is_ready_to_run_as_are_its_suggested_settings(peergrad, name):
+    assert peergrad("init", name, "--out", "new/try.toml")[0] == 0
+    rows = (f"{row},{'yes' if row % 3 else 'no'}\n" for row in range(40))
+    Path("new/data.csv").write_text("x,outcome\n" + "".join(rows))
+    path = Path("new/try.toml")
+    for settings in ([], re.findall(r"--set (\S+)", path.read_text())):
+        experiment = prepare(load_scenario(path, settings))
+        assert len(experiment.trial(0).faults) == len(experiment.scenario.faults)
+        assert not any(note.startswith("warning") for note in experiment.notes)
+
+
+def test_the_default_example_is_the_default_run(peergrad):
+    assert "peergrad run scenario.toml" in peergrad("init")[1]
+    written = load_scenario(Path("scenario.toml"))
+    assert prepare(written).scenario == prepare(load_scenario()).scenario
+
+
+def test_nothing_is_overwritten(peergrad):
+    Path("lossy.toml").write_text("mine")
+    status, output = peergrad("init", "lossy")
+    assert (status, Path("lossy.toml").read_text()) == (2, "mine")
+    assert "--out" in output
+
+
+def test_a_wrong_name_lists_the_examples(peergrad):
+    status, output = peergrad("init", "../losy")
+    assert status == 2
+    assert "Did you mean lossy" in output
+    assert all(f"  {name} " in output for name in NAMES)
+
+
+def test_an_example_brings_its_module(peergrad, tmp_path, monkeypatch):
+    (examples := tmp_path / "examples").mkdir()
+    (examples / "own.toml").write_text("# A title")
+    (examples / "own.py").write_text("theirs")
+    monkeypatch.setattr(init, "EXAMPLES", examples)
+    assert peergrad("init", "own")[0] == peergrad("init", "own", "--out", "again.toml")[0] == 0
+    assert Path("own.py").read_text() == "theirs"
+    Path("own.py").write_text("edited")
+    assert peergrad("init", "own", "--out", "third.toml")[0] == 2
+    assert (Path("own.py").read_text(), Path("third.toml").exists()) == ("edited", False)
+
+
+def test_the_reference_names_every_key_and_its_scenarios_load(tmp_path):
+    text = REFERENCE.read_text()
+    sections = (Scenario, ModelSection, AlgorithmSection, FaultEntry)
+    keys = [key for section in sections for key in section.model_fields]
+    keys += [key for name in ALGORITHMS for key in own_key_names(name)]
+    keys += [key.rpartition(".")[2] for key in KEYS]
+    assert [key for key in keys if not re.search(rf"[`.\[]{key}[`\]]", text)] == []
+    for block in re.findall(r"(?s)```toml\n(.*?)```", text):
+        (tmp_path / "block.toml").write_text(block)
+        load_scenario(tmp_path / "block.toml")
