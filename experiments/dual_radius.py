@@ -52,7 +52,7 @@ def _norms_and_targets(source: Source, seed: int) -> tuple[Array, Array]:
         rows = source.features
         if isinstance(rows, np.ndarray):
             return np.sqrt(np.vecdot(rows, rows)), source.targets[:, None]
-        return np.sqrt(rows.power(2) @ np.ones(source.dim)), source.targets[:, None]
+        return np.sqrt(np.asarray(rows.power(2) @ np.ones(source.dim))), source.targets[:, None]
     count = min(DRAWN_SAMPLES, max(1, DRAWN_NUMBERS // (source.dim * source.rows_per_sample)))
     features, targets = Feed(source, seed, 0, 0).take(0, count)
     return np.linalg.norm(features, axis=(1, 2)), targets

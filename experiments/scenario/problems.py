@@ -81,10 +81,16 @@ def _location(detail: ErrorDetails, table: Any) -> Location:
         return tuple(map(str, detail["loc"]))
     parts = []
     for part in detail["loc"]:
-        if part in table if isinstance(table, dict) else isinstance(part, int):
+        if _holds(table, part):
             parts.append(str(part))
             table = table[part]
     return tuple(parts)
+
+
+def _holds(table: Any, part: int | str) -> bool:
+    if isinstance(table, list):
+        return isinstance(part, int) and part < len(table)
+    return isinstance(table, dict) and part in table
 
 
 def _line(model: type[BaseModel], location: Location, details: Sequence[ErrorDetails]) -> str:

@@ -105,6 +105,7 @@ def test_nodes_go_by_their_names():
         ("cut", "links = [[0, 1, 2]]", "at most 2"),
         ("partition", "nodes = [0, 1, 2, 3]", "every node"),
         ("crash", "", "needs nodes or mean_up"),
+        ("crash", "nodes = true", "nodes must be a whole number or text"),
         ("crash", "nodes = []", "1 or more"),
         ("crash", "nodes = [-1]", "no node -1"),
         ("slow", "nodes = [1], factor = 0.5", "at least 1"),
