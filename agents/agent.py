@@ -128,7 +128,6 @@ class Agent:
         neighbours.epoch, neighbours.offer = now - self._seconds_before, None
         neighbours.excuse(math.inf, now)
         self.state = "learning"
-        self._notice("began")
         self._plan_reports()
         self._tell(now)
 

@@ -1,0 +1,102 @@
+"""A run's checkpoints: one file for each round at which every running node has saved."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from peergrad.agents import checkpoints
+from peergrad.agents.spec import AgentSpec
+from peergrad.deploy.director import Standing
+from peergrad.learning.errors import InputError
+from peergrad.monitor.accounts import Account, Accounts
+from peergrad.monitor.trial import Trial
+from peergrad.protocol.messages import Snapshot
+
+KEPT = 2
+
+
+@dataclass(frozen=True)
+class CheckpointSet:
+    round: int
+    snapshots: dict[int, Snapshot]  # none for a node that was not running
+    accounts: list[Account]
+
+    def continuing(self, spec: AgentSpec) -> AgentSpec:
+        """Ledgers hold only in lock-step, where both ends of an edge saved at the same moment."""
+        if snapshot := self.snapshots.get(spec.node):
+            same = spec.recipe.lockstep and snapshot.round == self.round
+            return replace(spec, snapshot=snapshot, incarnation=snapshot.incarnation + (not same))
+        known = max(int(own.peers.max(initial=0)) for own in self.snapshots.values())
+        seconds = max(own.seconds for own in self.snapshots.values())
+        return replace(spec, incarnation=known + 1, restarted_at=(self.round, seconds))
+
+
+class CheckpointSets:
+    def __init__(self, folder: Path, trial: Trial) -> None:
+        self._folder, self._trial = folder, trial
+        self._partial: dict[int, dict[int, tuple[Snapshot, Account]]] = {}
+
+    def add(self, snapshot: Snapshot, accounts: Accounts, standings: Sequence[Standing]) -> int:
+        """The round of the set that this completes, or 0."""
+        every = self._trial.checkpoint_rounds
+        round_ = snapshot.round // every * every
+        found = self._partial.setdefault(round_, {})
+        found[snapshot.node] = snapshot, accounts.nodes[snapshot.node].settled()
+        for old in sorted(self._partial)[: -2 * KEPT]:
+            del self._partial[old]
+        if any(own == "learning" and node not in found for node, own in enumerate(standings)):
+            return 0
+        self._partial = {later: own for later, own in self._partial.items() if later > round_}
+        self._write(round_, found, accounts)
+        return round_
+
+    def _write(
+        self, round_: int, found: dict[int, tuple[Snapshot, Account]], accounts: Accounts
+    ) -> None:
+        arrays: checkpoints.Arrays = {}
+        listed = []
+        for node, current in enumerate(accounts.nodes):
+            account = found[node][1] if node in found else current.settled()
+            listed.append({"consumed": account.consumed, "traffic": account.earlier_traffic})
+            if account.clocks:
+                arrays[f"clocks/{node}"] = np.concatenate(account.clocks)
+            if node in found:
+                arrays |= checkpoints.flatten(found[node][0])
+        path = self._folder / f"trial-{self._trial.number}-round-{round_}.npz"
+        checkpoints.save(path, {"round": round_, "accounts": listed}, arrays)
+        for old in self._paths()[:-KEPT]:
+            old.unlink()
+
+    def _paths(self) -> list[Path]:
+        paths = self._folder.glob(f"trial-{self._trial.number}-round-*[0-9].npz")
+        return sorted(paths, key=lambda path: (len(path.name), path.name))
+
+    def newest(self) -> CheckpointSet | None:
+        if not (paths := self._paths()):
+            return None
+        meta, arrays = checkpoints.load(paths[-1])
+        accounts = [
+            Account(
+                [(start, stop) for start, stop in own["consumed"]],
+                [arrays[f"clocks/{node}"]] if f"clocks/{node}" in arrays else [],
+                Counter(own["traffic"]),
+            )
+            for node, own in enumerate(meta["accounts"])
+        ]
+        snapshots, network = checkpoints.snapshots_in(arrays), self._trial.network
+        if len(accounts) != network.nodes or any(
+            (len(own.peers), len(own.state["node.w"]))
+            != (network.degrees[node], self._trial.recipe.model.size)
+            for node, own in snapshots.items()
+        ):
+            raise InputError(
+                f"{paths[-1]} doesn't fit the scenario: its graph or its data have changed since."
+            )
+        return CheckpointSet(meta["round"], snapshots, accounts)
+
+    def clear(self) -> None:
+        for path in self._paths():
+            path.unlink()

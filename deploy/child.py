@@ -1,0 +1,62 @@
+"""A supervisor's child, from the fork to its exit."""
+
+import asyncio
+import ctypes
+import logging
+import os
+import signal
+import socket
+import sys
+from typing import NoReturn
+
+import numpy.random  # noqa: F401  (loaded before the fork, so that the children share it)
+
+from peergrad.agents import process as agent
+from peergrad.deploy.orders import Failure, Role
+from peergrad.learning.errors import PeergradError
+from peergrad.protocol.packing import unpack
+from peergrad.protocol.parent import Parent
+
+log = logging.getLogger("peergrad")
+_PR_SET_PDEATHSIG = 1
+_MONITOR_NICENESS = 5
+
+
+def become(
+    role: Role, job: bytearray, channel: socket.socket, output: socket.socket, supervisor: int
+) -> NoReturn:
+    status = 1
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+        if sys.platform == "linux":  # elsewhere, the end of the channel tells it
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() == supervisor:
+            logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+            status = asyncio.run(_serve(role, job, channel))
+        sys.stdout.flush()
+    finally:
+        os._exit(status)
+
+
+async def _serve(role: Role, job: bytearray, channel: socket.socket) -> int:
+    parent = await Parent.on(channel)
+    try:
+        if role == "agent":
+            await agent.serve(unpack(job, agent.AgentJob), parent)
+        elif role == "coordinator":
+            from peergrad.coordinator import server
+
+            await server.serve(unpack(job, server.CoordinatorJob), parent)
+        else:
+            from peergrad.monitor import process as monitor
+
+            os.nice(_MONITOR_NICENESS)
+            await monitor.serve(unpack(job, monitor.MonitorJob), parent)
+    except Exception as error:
+        log.exception("failed")
+        parent.say(Failure(str(error) if isinstance(error, PeergradError) else repr(error)))
+        await parent.flush()
+        return 1
+    return 0

@@ -1,0 +1,66 @@
+"""What the agents of one trial have told their launcher, added up over their incarnations."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from peergrad.learning.arrays import Array
+from peergrad.learning.scoring.baselines import Consumed
+from peergrad.monitor.trial import Trial
+from peergrad.protocol.messages import Progress, Ranges
+
+
+@dataclass
+class Account:
+    consumed: Ranges = field(default_factory=list)
+    clocks: list[Array] = field(default_factory=list)
+    earlier_traffic: Counter[str] = field(default_factory=Counter)
+    traffic: Counter[str] = field(default_factory=Counter)  # of the present incarnation
+
+    def settled(self) -> "Account":
+        """A copy, ready for the next incarnation."""
+        return Account([*self.consumed], [*self.clocks], self.earlier_traffic + self.traffic)
+
+
+class Accounts:
+    def __init__(self, trial: Trial, earlier: list[Account] | None = None) -> None:
+        """`earlier` comes from a checkpoint, which doesn't keep the trace for the regret."""
+        self._trial = trial
+        self.nodes = earlier or [Account() for _ in range(trial.network.nodes)]
+        self.estimates = np.full(trial.initial.shape, np.nan)
+        shape = (len(trial.regret_plan.rounds), *trial.initial.shape)
+        self.played = None if earlier else np.full(shape, np.nan)
+
+    def add(self, progress: Progress) -> None:
+        account = self.nodes[progress.node]
+        for start, stop in progress.consumed:
+            if account.consumed and account.consumed[-1][1] == start:
+                start = account.consumed.pop()[0]
+            account.consumed.append((start, stop))
+        if len(progress.clocks):
+            account.clocks.append(progress.clocks.copy())
+        account.traffic = Counter(asdict(progress.traffic))
+        if self.played is not None and len(progress.traced_rounds):
+            places = self._trial.regret_plan.rounds.searchsorted(progress.traced_rounds)
+            self.played[places, progress.node] = progress.trace
+        if progress.estimate is not None:
+            self.estimates[progress.node] = progress.estimate
+
+    def died(self, node: int) -> None:
+        self.nodes[node] = self.nodes[node].settled()
+        self.estimates[node] = np.nan
+
+    @property
+    def consumed(self) -> Consumed:
+        ranges = [account.consumed for account in self.nodes]
+        if self._trial.recipe.lockstep:
+            return Consumed(ranges)
+        return Consumed(ranges, [np.concatenate([[], *account.clocks]) for account in self.nodes])
+
+    @property
+    def traffic(self) -> Counter[str]:
+        total = Counter[str]()
+        for account in self.nodes:
+            total += account.earlier_traffic + account.traffic
+        return total

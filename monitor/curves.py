@@ -1,0 +1,103 @@
+"""Estimates into the rows of metrics.csv."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from peergrad.coordinator import spectrum
+from peergrad.learning.arrays import Array
+from peergrad.learning.scoring.objective import Curvature, Objective
+from peergrad.learning.scoring.regret import Regret, disagreement, relative_distance
+from peergrad.learning.scoring.theory import Prediction, predict
+from peergrad.monitor.folder import Metric
+from peergrad.monitor.trial import Trial
+
+NODES_WITH_ROWS = 256  # and in the first trial only, to keep the file small
+
+
+def living(estimates: Array) -> Array:
+    return estimates[~np.isnan(estimates[:, 0])]  # type: ignore[no-any-return]
+
+
+class Curves:
+    """One trial's. Give each learner's estimates in the order of their rounds."""
+
+    def __init__(self, trial: Trial, objective: Objective) -> None:
+        self._trial, self._objective = trial, objective
+        self._integrals: dict[str, tuple[int, float, float]] = {}
+        self.latest = np.full(trial.network.nodes, np.nan)  # each node's excess risk
+
+    def of_nodes(self, round_: int, seconds: float | None, estimates: Array) -> list[Metric]:
+        """A dead node's estimate is NaN."""
+        trial, objective, alive = self._trial, self._objective, living(estimates)
+        self.latest = excess = objective.quick_excess(estimates, round_ - 1)
+        if not len(alive):
+            return []
+        whole = self._of_many("nodes", round_, excess[~np.isnan(estimates[:, 0])]) | {
+            "disagreement": disagreement(alive),
+            "mean_square_error": objective.squared_distance(alive, round_ - 1).mean(),
+            "relative_distance": np.mean(relative_distance(alive, objective.optimum)),
+        }
+        where = (round_, seconds, trial.number, "nodes")
+        named = trial.network.names[:NODES_WITH_ROWS] if trial.number == 0 else []
+        return [
+            *(Metric(*where, name, "excess_risk", excess[k]) for k, name in enumerate(named)),
+            *(Metric(*where, None, metric, float(value)) for metric, value in whole.items()),
+        ]
+
+    def of_baselines(self, round_: int, alone: Array, centralized: Array) -> list[Metric]:
+        excess = self._objective.quick_excess(np.vstack([alone, centralized]), round_ - 1)
+        where = (round_, None, self._trial.number)
+        whole = self._of_many("alone", round_, excess[:-1]) if len(alone) else {}
+        return [
+            *(Metric(*where, "alone", None, metric, value) for metric, value in whole.items()),
+            Metric(*where, "centralized", None, "excess_risk", excess[-1]),
+        ]
+
+    def _of_many(self, learner: str, round_: int, excess: Array) -> dict[str, float]:
+        """The expected regret is the sum of the excess risks over nodes and rounds."""
+        total = float(excess.sum())
+        before, last_total, integral = self._integrals.get(learner, (0, total, 0.0))
+        integral += (round_ - before) * (total + last_total) / 2
+        self._integrals[learner] = round_, total, integral
+        return {
+            "excess_risk": total / len(excess),
+            "worst_excess_risk": float(excess.max()),
+            "expected_regret": integral,
+        }
+
+
+def theory_of(trial: Trial, objective: Objective, curvature: Curvature | str) -> Prediction:
+    """What the theory says of this trial without its faults, at each of its marks."""
+    recipe, network = trial.recipe, trial.network
+    if recipe.algorithm_name not in ("diffusion", "flow-diffusion"):
+        return Prediction.none("the theory is about diffusion")
+    if recipe.local_steps > 1:
+        return Prediction.none("the theory assumes an exchange after every step")
+    if isinstance(curvature, str):
+        return Prediction.none(curvature)
+    small = network.nodes <= spectrum.MAX_DENSE_NODES
+    eigenvalues = spectrum.eigenvalues(network) if network.symmetric and small else None
+    error = trial.initial - objective.optimum
+    return predict(
+        curvature, recipe.step, eigenvalues, spectrum.perron(network), error, [*trial.marks]
+    )
+
+
+def theory_rows(trial: Trial, prediction: Prediction) -> Iterator[Metric]:
+    for learner, curve in (("theory", prediction.theory), ("paper", prediction.paper)):
+        for mark, value in zip(trial.marks, () if curve is None else curve, strict=False):
+            yield Metric(mark, None, trial.number, learner, None, "excess_risk", value)
+
+
+def regret_rows(trial: Trial, regret: Regret) -> Iterator[Metric]:
+    rounds = np.rint(regret.curves["round"]).astype(int)
+    places = np.unique(rounds.searchsorted([*trial.marks]).clip(max=len(rounds) - 1))
+    for learner, kind in [
+        *(("nodes", kind) for kind in ("global", "uncoordinated", "coordinated")),
+        ("alone", "alone"),
+    ]:
+        metric = "global_regret" if kind == "alone" else f"{kind}_regret"
+        for place in places if len(rounds) else ():
+            value = regret.curves[kind][place]
+            yield Metric(int(rounds[place]), None, trial.number, learner, None, metric, value)

@@ -1,0 +1,160 @@
+"""The run folder. Whole files are replaced atomically, and logs grow a whole line at a time."""
+
+import csv
+import fcntl
+import io
+import json
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from peergrad.agents.files import replacing, writing
+from peergrad.coordinator.network import Name, Network
+from peergrad.learning.errors import InputError
+from peergrad.monitor.text import cell
+
+FORMAT = 1
+
+
+class Metric(NamedTuple):
+    """A row of metrics.csv. With no node, it is about the learner as a whole."""
+
+    round: int
+    seconds: float | None
+    trial: int
+    learner: str  # nodes, alone, centralized, theory or paper
+    node: Name | None
+    metric: str
+    value: float
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self.scenario = self.path / "scenario.toml"
+        self.metrics = self.path / "metrics.csv"
+        self.events = self.path / "events.jsonl"
+        self.estimates = self.path / "estimates.npz"
+        self.summary = self.path / "summary.json"
+        self.network = self.path / "network.json"
+        self.status = self.path / "status.json"
+        self.logs = self.path / "logs"
+        self.checkpoints = self.path / "checkpoints"
+
+    @classmethod
+    def existing(cls, path: Path | str) -> Self:
+        folder = cls(path)
+        if not folder.scenario.is_file():
+            raise InputError(f"{path} is not a run folder: it has no scenario.toml.")
+        return folder
+
+    def check_free(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give --out a folder.")
+        if self.events.exists() or self.summary.exists():
+            raise InputError(
+                f"{self.path} already holds a run, which is never overwritten.\n"
+                "Choose another --out, or go on with it by --resume."
+            )
+        for path in (self.scenario, self.metrics, self.estimates, self.network, self.status):
+            if path.exists():
+                raise InputError(f"{path} would be overwritten. Choose another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Make the folder if need be, and keep other launchers out of it."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise InputError(f"Cannot make {self.path}: {error.strerror}.") from error
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{self.path} is in use by a run that is still going.") from None
+            yield
+        finally:
+            os.close(descriptor)
+
+    def write_text(self, path: Path, text: str, durable: bool = True) -> None:
+        with replacing(path, durable) as file:
+            file.write(text.encode())
+
+    def write_json(self, path: Path, content: object, durable: bool = True) -> None:
+        text = json.dumps(strict(content), indent=2 if durable else None, allow_nan=False)
+        self.write_text(path, text + "\n", durable)
+
+    def read_json(self, path: Path) -> Any:
+        """The content, or None if the run has not written this file."""
+        try:
+            content = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise InputError(f"{path} is damaged: {error}.") from error
+        if content.get("format", FORMAT) > FORMAT:
+            raise InputError(f"{path} was written by a newer peergrad. Upgrade to read it.")
+        return content
+
+    def write_network(self, network: Network) -> None:
+        once = network.owners < network.neighbours
+        edges = np.column_stack([network.owners[once], network.neighbours[once]])
+        content = {"names": network.names, "edges": edges, "positions": network.positions}
+        self.write_json(self.network, {"format": FORMAT} | content, durable=False)
+
+    def add_event(
+        self, event: str, seconds: float, round_: int | None, node: Name | None, **details: object
+    ) -> None:
+        line = {"event": event, "seconds": round(seconds, 3), "round": round_, "node": node}
+        self.append(self.events, json.dumps(strict(line | details)) + "\n")
+
+    def add_metrics(self, rows: Iterable[Metric]) -> None:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        if not self.metrics.exists():
+            writer.writerow(Metric._fields)
+        for round_, seconds, trial, learner, node, metric, value in rows:
+            if math.isfinite(value):
+                when = (round_, None if seconds is None else round(seconds, 3), trial)
+                writer.writerow((*when, learner, cell(node), metric, f"{value:.10g}"))
+        self.append(self.metrics, text.getvalue())
+
+    def drop_metrics(self, unwanted: Callable[[int, int, str], bool]) -> None:
+        """Remove rows by their round, trial and learner; and a last line that was cut short."""
+        if not self.metrics.exists():
+            return
+        with self.metrics.open("rb") as old, replacing(self.metrics, durable=False) as new:
+            new.write(old.readline())
+            for line in old:
+                if line.endswith(b"\n"):
+                    round_, _, trial, learner, _ = line.split(b",", 4)
+                    if not unwanted(int(round_), int(trial), learner.decode()):
+                        new.write(line)
+
+    def append(self, path: Path, text: str) -> None:
+        """If the disk fills up, no half line is left behind."""
+        with writing(path), path.open("ab", buffering=0) as file:
+            size, data = file.tell(), text.encode()
+            try:
+                while data:
+                    data = data[file.write(data) :]
+            except OSError:
+                file.truncate(size)
+                raise
+
+
+def strict(value: Any) -> Any:
+    """Plain JSON values, with null for what is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,76 @@
+"""Scoring a trial while it runs: the nodes at once, and the baselines as time allows."""
+
+import math
+import time
+from collections import deque
+
+import numpy as np
+
+from peergrad.learning.scoring.baselines import Consumed, Replay
+from peergrad.learning.scoring.objective import objective_of
+from peergrad.monitor.curves import Curves, theory_of, theory_rows
+from peergrad.monitor.folder import Metric, RunFolder
+from peergrad.monitor.scorekeeper import Scorekeeper
+from peergrad.monitor.status import StatusBoard
+from peergrad.monitor.trial import Trial
+
+BASELINE_DUTY = 0.05  # of one core: replaying every node's samples would slow the agents
+_REPLAY_NUMBERS = 100_000  # between two looks at the clock
+
+
+class LiveScores:
+    """In async mode the live baselines are lock-step ones. The launcher replaces them at the end."""
+
+    def __init__(self, trial: Trial, folder: RunFolder, keeper: Scorekeeper) -> None:
+        recipe = trial.recipe
+        self._trial, self._folder, self._keeper = trial, folder, keeper
+        self.objective = objective_of(recipe.model, trial.deal)
+        self._curves = Curves(trial, self.objective)
+        self._replay = Replay(recipe.model, recipe.step, trial.deal, trial.initial, recipe.radius)
+        self._stride = max(1, _REPLAY_NUMBERS // trial.initial.size)
+        self._unreplayed: deque[tuple[int, float]] = deque()  # marks, with the nodes' mean risk
+        self._board = StatusBoard(trial.network, trial.number, recipe.rounds)
+        self._headline: dict[str, float] = {}
+        self._replayed_at = time.monotonic()
+        self._credit_s = 0.0
+
+    def add_theory(self) -> None:
+        prediction = theory_of(self._trial, self.objective, self.objective.curvature())
+        self._folder.add_metrics(theory_rows(self._trial, prediction))
+
+    def update(self, final: bool = False) -> None:
+        now = time.monotonic()
+        rows: list[Metric] = []
+        for mark, seconds, estimates in self._keeper.complete_marks(now, final):
+            if marked := self._curves.of_nodes(mark, seconds, estimates):
+                rows += marked
+                self._unreplayed.append((mark, float(np.nanmean(self._curves.latest))))
+        self._folder.add_metrics([*rows, *([] if final else self._baselines(now))])
+        status = self._board.status(self._keeper, now, self._curves.latest, self._headline)
+        self._folder.write_json(self._folder.status, status, durable=False)
+
+    def _baselines(self, now: float) -> list[Metric]:
+        trial, replay, rows = self._trial, self._replay, []
+        self._credit_s = min(self._credit_s + BASELINE_DUTY * (now - self._replayed_at), 0.1)
+        self._replayed_at = now
+        consumed = self._keeper.consumed
+        if not trial.recipe.lockstep:
+            consumed = Consumed.everything(trial.network.nodes, trial.recipe.rounds)
+        while self._unreplayed and self._credit_s > 0:
+            began, (mark, mean) = time.thread_time(), self._unreplayed[0]
+            replay.advance_to(min(mark, replay.round + self._stride), consumed)
+            if replay.round == mark:
+                self._unreplayed.popleft()
+                alive = ~np.isnan(self._curves.latest)
+                rows += (marked := self._curves.of_baselines(mark, replay.alone[alive], replay.centralized))
+                risks = {row.learner: row.value for row in marked if row.metric == "excess_risk"}
+                self._headline = {"round": mark, "mean": mean, **risks} | {
+                    "gain_db": decibels(risks.get("alone", math.nan), mean),
+                    "gap_db": decibels(mean, risks["centralized"]),
+                }
+            self._credit_s -= time.thread_time() - began
+        return rows
+
+
+def decibels(above: float, below: float) -> float:
+    return 10 * math.log10(above / below) if above > 0 and 0 < below < math.inf else math.nan

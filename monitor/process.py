@@ -1,0 +1,93 @@
+"""The monitor as a process. It only listens: when it is slow or dead, reports are lost, no more."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import zmq
+
+from peergrad.learning.arrays import Array
+from peergrad.monitor.folder import RunFolder
+from peergrad.monitor.live import LiveScores
+from peergrad.monitor.scorekeeper import Scorekeeper
+from peergrad.monitor.trial import Trial
+from peergrad.protocol.messages import Listening, Ranges, Report, Stop
+from peergrad.protocol.packing import MalformedError, unpack
+from peergrad.protocol.parent import Parent
+from peergrad.protocol.sockets import Berth, Socket, Sockets
+
+log = logging.getLogger("peergrad.monitor")
+UPDATE_S = 0.15
+REPORTS_PER_NODE = 1000  # in one update, so that a flood cannot stop the scoring
+
+
+@dataclass(frozen=True)
+class MonitorJob:
+    run: str
+    trial: Trial
+    folder: str
+    berth: Berth
+    keys: list[str] | None = None  # each node's public key, where links are encrypted
+    consumed: list[Ranges] | None = None  # before a resume
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Told to the launcher, which then needn't solve for it again."""
+
+    weights: Array
+
+
+def subscribe(
+    sockets: Sockets, berth: Berth, size: int, degree: int, keys: list[str] | None
+) -> tuple[Socket, str]:
+    limit = 8 * size + 56 * degree + 4096
+    socket, address = sockets.listen(zmq.SUB, berth, limit, set(keys or ()))
+    socket.subscribe(b"")
+    return socket, address
+
+
+def drain(socket: Socket, run: str, keys: list[str] | None, keeper: Scorekeeper) -> None:
+    for _ in range(REPORTS_PER_NODE * len(keeper.reports)):
+        try:
+            frame = socket.recv(zmq.NOBLOCK, copy=False)
+            report = unpack(frame.bytes, Report)
+        except zmq.Again:
+            return
+        except MalformedError:
+            continue
+        sender = keys and keys[report.node % len(keys)]
+        if report.run == run and (not keys or frame.get("User-Id") == sender):  # type: ignore[arg-type]
+            keeper.add(report, time.monotonic())
+
+
+async def serve(job: MonitorJob, parent: Parent) -> None:
+    trial, network = job.trial, job.trial.network
+    size = trial.recipe.model.size
+    with Sockets(job.berth.keys) as sockets, np.errstate(all="ignore"):
+        socket, address = subscribe(sockets, job.berth, size, int(network.degrees.max()), job.keys)
+        log.info("listens on %s", address)
+        parent.say(Listening(address))
+        keeper = Scorekeeper(network.nodes, size, trial.marks, time.monotonic(), job.consumed)
+        stopped = asyncio.create_task(parent.hear(Stop))
+        setting_up = asyncio.create_task(asyncio.to_thread(_set_up, job, keeper))
+        while not setting_up.done():  # a subscription goes out only while the socket is used
+            drain(socket, job.run, job.keys, keeper)
+            await asyncio.wait([setting_up], timeout=0.01)
+        scores = setting_up.result()
+        parent.say(Optimum(scores.objective.optimum))
+        while True:
+            last = stopped.done()
+            drain(socket, job.run, job.keys, keeper)
+            scores.update(last)
+            if last:
+                return await parent.flush()
+            await asyncio.wait([stopped], timeout=UPDATE_S)
+
+
+def _set_up(job: MonitorJob, keeper: Scorekeeper) -> LiveScores:
+    scores = LiveScores(job.trial, RunFolder(job.folder), keeper)
+    scores.add_theory()
+    return scores

@@ -1,0 +1,77 @@
+"""The monitor's view of a run, from reports that may be late, repeated or lost. It has no I/O."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from peergrad.agents.marks import Marks
+from peergrad.learning.arrays import Array
+from peergrad.learning.scoring.baselines import Consumed
+from peergrad.protocol.messages import Ranges, Report
+
+UNHEARD_S = 1.5  # the least time without a report after which a node is taken for dead
+MAX_OPEN_BYTES = 256 * 2**20  # of estimates that wait for a slower node's
+
+
+class Scorekeeper:
+    def __init__(
+        self, nodes: int, size: int, marks: Marks, now: float, earlier: list[Ranges] | None = None
+    ) -> None:
+        self._size, self._marks = size, marks
+        self.reports: list[Report | None] = [None] * nodes
+        self.closed = 0  # the last mark that was handed out
+        self._heard_at = np.full(nodes, now)
+        self._interval_s = 0.0
+        self._rounds = np.zeros(nodes)  # infinite for a node that is not to be waited for
+        self._estimates = np.full((nodes, size), np.nan)
+        self._open: dict[int, list[Report]] = {}
+        self._capacity = max(2, MAX_OPEN_BYTES // self._estimates.nbytes)
+        self._stops = [dict(own) for own in earlier or [[]] * nodes]  # by the range's start
+
+    def add(self, report: Report, now: float) -> bool:
+        """False if the report cannot be one of this run's."""
+        node, estimate = report.node, report.estimate
+        if not (0 <= node < len(self.reports) and 0 <= report.round <= self._marks.rounds):
+            return False
+        if report.links.shape[1:] != (7,) or np.shape(estimate) not in ((), (self._size,)):
+            return False
+        if (last := self.reports[node]) and last.incarnation > report.incarnation:
+            return False
+        if last and estimate is None:
+            self._interval_s += 0.1 * (min(now - self._heard_at[node], 5.0) - self._interval_s)
+        self.reports[node], self._heard_at[node] = report, now
+        self._stops[node].update(report.consumed)
+        if report.state != "learning":
+            self._rounds[node] = np.inf
+        else:  # without an estimate, it may be in the middle of its round
+            self._rounds[node] = report.round - (estimate is None)
+        if estimate is not None and (mark := self._marks.at_or_before(report.round)) > self.closed:
+            self._open.setdefault(mark, []).append(report)
+        return True
+
+    def unheard(self, now: float) -> Array:
+        done = [report is not None and report.state == "done" for report in self.reports]
+        lapsed = now - self._heard_at > max(UNHEARD_S, 5 * self._interval_s)
+        return lapsed & ~np.array(done)  # type: ignore[no-any-return]
+
+    def complete_marks(self, now: float, final: bool = False) -> Iterator[tuple[int, float, Array]]:
+        """Each mark that every node has passed, with its time and estimates: NaN for the dead."""
+        if not self._open:
+            return
+        unheard = self.unheard(now)
+        reached = np.inf if final else np.where(unheard, np.inf, self._rounds).min()
+        for mark in sorted(self._open):
+            if mark > reached and len(self._open) <= self._capacity:
+                return
+            for node, last in enumerate(self.reports):
+                if unheard[node] or (last and last.state in ("crashed", "joining", "diverged")):
+                    self._estimates[node] = np.nan
+            reports = self._open.pop(mark)
+            for report in reports:
+                self._estimates[report.node] = report.estimate
+            self.closed = mark
+            yield mark, max(report.seconds for report in reports), self._estimates
+
+    @property
+    def consumed(self) -> Consumed:
+        return Consumed([list(stops.items()) for stops in self._stops])

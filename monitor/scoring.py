@@ -1,0 +1,200 @@
+"""The final score of a trial, the same for every engine."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from peergrad.coordinator import spectrum
+from peergrad.coordinator.network import Network
+from peergrad.learning.arrays import Array
+from peergrad.learning.scoring.baselines import Consumed, Replay, replay_async
+from peergrad.learning.scoring.objective import Curvature, Objective, objective_of, table_score
+from peergrad.learning.scoring.regret import disagreement, measure_regret, relative_distance
+from peergrad.learning.scoring.theory import Prediction
+from peergrad.learning.sources import Table
+from peergrad.monitor.curves import Curves, living, regret_rows, theory_of, theory_rows
+from peergrad.monitor.folder import Metric, RunFolder
+from peergrad.monitor.trial import Trial
+
+Status = Literal["finished", "interrupted", "diverged", "failed"]
+BLOWN_UP = 1e6  # times the excess risk at the start
+
+
+class Baseline(NamedTuple):
+    alone: Array
+    centralized: Array
+    alone_played: Array
+
+
+@dataclass
+class Ending:
+    """How a trial ended. A dead node's estimate is NaN."""
+
+    status: Status
+    round: int
+    estimates: Array
+    consumed: Consumed
+    played: Array | None
+    traffic: Counter[str]
+    timing: dict[str, float] = field(default_factory=dict)
+    reason: str | None = None  # why it did not finish
+    fingerprint: str | None = None
+    baseline: Baseline | None = None  # from an engine that keeps the baselines and their curves
+
+
+@dataclass(frozen=True)
+class Score:
+    """`values` are plain JSON, under the dotted keys of summary.json."""
+
+    values: dict[str, Any]
+    estimates: dict[str, Array]  # nodes, alone, centralized
+
+
+class Scorer:
+    """Scores the trials of one run, and keeps what they have in common."""
+
+    def __init__(self, first: Trial, test: Table | None, folder: RunFolder) -> None:
+        self._first, self._test, self._folder = first, test, folder
+        self.known_optimum: Array | None = None
+        self._spectra: tuple[Network, Array, float, Prediction] | None = None
+
+    @cached_property
+    def objective(self) -> Objective:
+        return objective_of(self._first.recipe.model, self._first.deal, optimum=self.known_optimum)
+
+    @cached_property
+    def _curvature(self) -> Curvature | str:
+        return self.objective.curvature()
+
+    @np.errstate(all="ignore")
+    def score(self, trial: Trial, ending: Ending) -> Score:
+        """Also completes the trial's rows in metrics.csv."""
+        recipe, estimates, step = trial.recipe, ending.estimates, ending.round - 1
+        objective, alive = self.objective, ~np.isnan(estimates[:, 0])
+        if not recipe.lockstep and recipe.shared_clock and ending.consumed.counts.any():
+            objective = objective_of(recipe.model, trial.deal, ending.consumed.counts)
+        second_eigenvalue, prediction = self._of_graph(trial)
+        rows = [*theory_rows(trial, prediction)]
+        baseline = ending.baseline or self._replay(trial, ending, rows)
+        excess = objective.excess(estimates, step)
+        start = float(np.max(objective.excess(trial.initial))) + abs(objective.optimum_risk)
+        if ending.status == "finished" and not (excess[alive] <= BLOWN_UP * start).all():
+            ending.status = "diverged"
+
+        values: dict[str, Any] = {
+            "status": ending.status,
+            "reason": ending.reason,
+            "round": ending.round,
+            "optimum_risk": objective.optimum_risk,
+            "excess_risk.nodes": excess,
+            "excess_risk.centralized": float(objective.excess(baseline.centralized, step)),
+            "graph.nodes": trial.network.nodes,
+            "graph.edges": trial.network.edges,
+            "graph.second_eigenvalue": second_eigenvalue,
+            "fingerprint": ending.fingerprint,
+            "notes": _theory_notes(trial, prediction),
+            **{f"timing.{name}": value for name, value in ending.timing.items()},
+            **{f"messages.{name}": count for name, count in _messages(ending.traffic).items()},
+        }
+        for name, curve in (("theory", prediction.theory), ("paper", prediction.paper)):
+            if curve is not None and ending.round == recipe.rounds:
+                values[f"excess_risk.{name}"] = curve[-1]
+        if alive.any():
+            values["excess_risk.mean"] = excess[alive].mean()
+            values["excess_risk.worst"] = excess[alive].max()
+            values["excess_risk.alone"] = objective.excess(baseline.alone[alive], step).mean()
+            values["mean_square_error"] = objective.squared_distance(estimates[alive], step).mean()
+            values["disagreement"] = disagreement(estimates[alive])
+            values |= self._table_scores(trial, estimates)
+        if ending.played is None:
+            values["notes"].append("No regret: a checkpoint doesn't keep what was played before it.")
+        elif ending.status == "finished":
+            values |= self._regret(trial, ending, ending.played, baseline, objective, rows)
+        if ending.baseline is None:  # the monitor's rows of these were provisional, or cut short
+            self._folder.drop_metrics(lambda _, number, of: number == trial.number and of != "nodes")
+        self._folder.add_metrics(rows)
+        alone = np.where(alive[:, None], baseline.alone, np.nan)
+        return Score(values, {"nodes": estimates, "alone": alone, "centralized": baseline.centralized})
+
+    def _of_graph(self, trial: Trial) -> tuple[float, Prediction]:
+        known = self._spectra
+        if not (known and known[0] is trial.network and np.array_equal(known[1], trial.initial)):
+            prediction = theory_of(trial, self.objective, self._curvature)
+            second = spectrum.second_eigenvalue(trial.network)
+            known = self._spectra = trial.network, trial.initial, second, prediction
+        return known[2:]
+
+    def _replay(self, trial: Trial, ending: Ending, rows: list[Metric]) -> Baseline:
+        recipe, curves = trial.recipe, Curves(trial, self.objective)
+        setting = (recipe.model, recipe.step, trial.deal, trial.initial, recipe.radius)
+        marks = [mark for mark in trial.marks if mark <= ending.round]
+        alive = ~np.isnan(ending.estimates[:, 0])
+
+        def on_mark(mark: float, alone: Array, centralized: Array) -> None:
+            rows.extend(curves.of_baselines(int(mark), alone[alive], centralized))
+
+        if not recipe.lockstep:
+            consumed, plan = ending.consumed, trial.regret_plan
+            return Baseline(*replay_async(*setting, consumed, plan, marks, on_mark))
+        replay = Replay(*setting, trial.regret_plan)
+        for mark in marks:
+            replay.advance_to(mark, ending.consumed)
+            on_mark(mark, replay.alone, replay.centralized)
+        replay.advance_to(ending.round, ending.consumed)
+        return Baseline(replay.alone, replay.centralized, replay.alone_played)
+
+    def _table_scores(self, trial: Trial, estimates: Array) -> dict[str, Any]:
+        model, values = trial.recipe.model, dict[str, Any]()
+        measure = "r2" if model.loss.task == "regression" else "accuracy"
+        for name, table in (("train", trial.deal.source), ("test", self._test)):
+            if isinstance(table, Table):
+                scores = table_score(model, estimates, table)
+                values[f"{name}.{measure}"] = np.fmin.reduce(scores)
+                values[f"{name}.nodes"] = scores
+        return values
+
+    def _regret(
+        self,
+        trial: Trial,
+        ending: Ending,
+        played: Array,
+        baseline: Baseline,
+        objective: Objective,
+        rows: list[Metric],
+    ) -> dict[str, Any]:
+        traces = (trial.regret_plan, played, baseline.alone_played, ending.consumed)
+        regret = measure_regret(trial.recipe.model, trial.deal, *traces, objective)
+        rows.extend(regret_rows(trial, regret))
+        distances = relative_distance(living(ending.estimates), regret.comparator)
+        return {
+            "regret.global": regret.global_,
+            "regret.local": regret.local,
+            "regret.uncoordinated": regret.uncoordinated,
+            "regret.coordinated": regret.coordinated,
+            "regret.alone": regret.alone,
+            "regret.estimated": regret.estimated,
+            "regret.note": regret.note,
+            "relative_distance": np.mean(distances),
+        }
+
+
+def _messages(traffic: Counter[str]) -> dict[str, int]:
+    lost = max(0, traffic["sent"] - traffic["delivered"] - traffic["corrupt"])
+    names = ("sent", "delivered", "late", "rejected", "bytes", "duplicates", "corrupt")
+    return {"lost": lost} | {name: int(traffic[name]) for name in names}
+
+
+def _theory_notes(trial: Trial, prediction: Prediction) -> list[str]:
+    reasons = prediction.reasons
+    if prediction.theory is None and prediction.paper is None:
+        return [f"No theory: {reasons['theory']}."]
+    names = {"theory": "No recursion", "paper": "No paper's formula"}
+    notes = [f"{names[name]}: {reasons[name]}." for name in names if name in reasons]
+    if prediction.note:
+        notes.append(f"Note that {prediction.note}.")
+    if trial.faults or not trial.recipe.lockstep:
+        notes.append("The theory is for lock-step diffusion without faults.")
+    return notes

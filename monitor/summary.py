@@ -1,0 +1,101 @@
+"""summary.json: the trials' scores, averaged."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from peergrad.coordinator.network import Name
+from peergrad.monitor.folder import FORMAT, strict
+from peergrad.monitor.live import decibels
+from peergrad.monitor.scoring import Score
+
+_MEANS = {
+    "": "optimum_risk disagreement relative_distance mean_square_error",
+    "excess_risk": "nodes mean worst alone centralized theory paper",
+    "regret": "global local uncoordinated coordinated alone",
+    "train": "accuracy r2 nodes",
+    "test": "accuracy r2 nodes",
+    "graph": "nodes edges second_eigenvalue",
+    "timing": "startup_s rounds_per_s seconds",
+}
+_MESSAGES = ("sent", "delivered", "lost", "late", "rejected", "duplicates", "corrupt", "bytes")
+
+
+def summarize(
+    scores: Sequence[Score], names: Sequence[Name], rows: int | None, features: int
+) -> dict[str, Any]:
+    """A trial that did not finish counts only if it is the only one. It sets the status."""
+    last = scores[-1].values
+    counted = [score.values for score in scores if score.values["status"] == "finished"] or [last]
+    summary: dict[str, Any] = {
+        "format": FORMAT,
+        "version": version("peergrad"),
+        **{key: last.get(key) for key in ("status", "reason", "round")},
+        "trials": len(counted),
+    }
+    errors = {}
+    for group, keys in _MEANS.items():
+        table = summary.setdefault(group, {}) if group else summary
+        for name in keys.split():
+            key = f"{group}.{name}".lstrip(".")
+            table[name], error = _mean([values.get(key) for values in counted])
+            if error is not None:
+                errors[key] = error
+    risks = summary["excess_risk"]
+    for key, above, below in (("gain_db", "alone", "mean"), ("gap_db", "mean", "centralized")):
+        summary[key] = decibels(risks[above] or np.nan, risks[below] or np.nan)
+        if len(counted) > 1 and np.isfinite(summary[key]):
+            errors[key] = _decibel_error(counted, above, below)
+    dead = np.isnan(np.array(last.get("excess_risk.nodes", []), dtype=np.float64))
+    summary["regret"] |= {key: counted[-1].get(f"regret.{key}") for key in ("estimated", "note")}
+    summary["timing"]["startup_s"] = scores[0].values.get("timing.startup_s")
+    summary |= {
+        "data": {"rows": rows, "features": features},
+        "nodes": {
+            "alive": int((~dead).sum()),
+            "dead": [name for name, gone in zip(names, dead, strict=False) if gone],
+            "names": list(names),
+        },
+        "messages": {
+            name: sum(values.get(f"messages.{name}", 0) for values in counted) for name in _MESSAGES
+        },
+        "fingerprint": _fingerprint([values.get("fingerprint") for values in counted]),
+        "standard_error": errors,
+        "notes": counted[-1].get("notes", []),
+    }
+    return strict(summary)  # type: ignore[no-any-return]
+
+
+def _mean(values: list[Any]) -> tuple[Any, float | None]:
+    """The mean over the trials that have a value; and for a number, its standard error."""
+    given = [value for value in values if value is not None]
+    if not given or (isinstance(given[0], int) and given.count(given[0]) == len(given)):
+        return (given or [None])[0], None
+    table = np.array(given, dtype=np.float64)
+    known = ~np.isnan(table)
+    with np.errstate(invalid="ignore"):
+        mean = table.sum(axis=0, where=known) / known.sum(axis=0)
+        if table.ndim > 1 or len(table) < 2:
+            return mean, None
+        return mean, float(table.std(ddof=1) / np.sqrt(len(table)))
+
+
+def _decibel_error(counted: list[dict[str, Any]], above: str, below: str) -> float:
+    """By the delta method, on paired trials."""
+    top, bottom = (
+        np.array([values.get(f"excess_risk.{name}") for values in counted], dtype=np.float64)
+        for name in (above, below)
+    )
+    terms = top / top.mean() - bottom / bottom.mean()
+    return float(10 / np.log(10) * terms.std(ddof=1) / np.sqrt(len(terms)))
+
+
+def _fingerprint(prints: list[str | None]) -> str | None:
+    if len(prints) == 1 or None in prints:
+        return prints[0]
+
+
+    return sha256("".join(map(str, prints)).encode()).hexdigest()
