@@ -58,13 +58,17 @@ def natural_order(word: str) -> tuple[bool, float | str]:
     """A sort key: numbers by value, then words."""
     value = parse_cell(word)
     if isinstance(value, str) or math.isnan(value):
-        return True, folded(word)
+        return True, "~" if word == "+" else folded(word)  # so that "+" follows "-"
     return False, value
 
 
 def quoted(word: str) -> str:
     """Users' text for a message: short, and with no control character left active."""
     return repr(word if len(word) <= 40 else word[:37] + "...")
+
+
+def counted(count: int | np.integer, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(words: Sequence[str], most: int = 8) -> str:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from peergrad.experiments.data.cells import Column, folded, listed, quoted
+from peergrad.experiments.data.cells import Column, counted, folded, listed, quoted
 from peergrad.experiments.data.encoding import Encoded, Encoding, Number, Sparse
 from peergrad.experiments.data.labels import UNSEEN_CLASS
 from peergrad.experiments.data.limits import MAX_ENCODED_NUMBERS
@@ -30,7 +30,9 @@ def encode(encoding: Encoding, rows: Rows, notes: list[str] | None = None) -> En
     targets, unknown = encoding.label.encode(label)
     if unknown.any():
         example = quoted(label.text(int(unknown.argmax())))
-        notes.append(f"{unknown.sum():,} rows have a label unseen in training, such as {example}")
+        notes.append(
+            f"Found {counted(unknown.sum(), 'label')} unseen in training, such as {example}"
+        )
         if encoding.label.kind == "multiclass":
             targets[unknown] = UNSEEN_CLASS
     return Encoded(features, targets)
@@ -56,7 +58,9 @@ def encode_labelled(encoding: Encoding, rows: Rows, notes: list[str]) -> Table:
     if not len(kept):
         raise InputError(f"{rows.origin} has no row with a label to use.")
     if len(kept) < len(rows):
-        notes.append(f"Left out {len(rows) - len(kept):,} rows with no label, or of another class")
+        notes.append(
+            f"Left out {counted(len(rows) - len(kept), 'row')} with no label, or of another class"
+        )
         rows = rows.take(kept)
     features, kept_targets = encode(encoding, rows, notes)
     assert kept_targets is not None
@@ -129,12 +133,12 @@ def _features(
             places[:, position], values[:, position] = place, value
     if encoding.intercept:
         values[:, -1] = 1.0
-    for counts, remark in (
-        (gaps, "Filled {:,} missing numbers with the training mean, in {}"),
-        (unseen, "Encoded {:,} values unseen in training as zeros, in {}"),
+    for counts, noun, remark in (
+        (gaps, "missing number", "Filled {} with the training mean, in {}"),
+        (unseen, "value", "Encoded {} unseen in training as zeros, in {}"),
     ):
         if names := [name for name in counts if counts[name]]:
-            notes.append(remark.format(sum(counts.values()), listed(names)))
+            notes.append(remark.format(counted(sum(counts.values()), noun), listed(names)))
     if dense:
         return values
     from scipy.sparse import csr_array
@@ -171,7 +175,9 @@ def _sparse_features(encoding: Encoding, sparse: Sparse, rows: Rows, notes: list
         notes.append(f"Its indices count from {first}, unlike those of the training data")
     known = widened(matrix[:, first : first + sparse.width], sparse.width)
     if known.nnz < matrix.nnz:
-        notes.append(f"Ignored {matrix.nnz - known.nnz:,} values at indices unseen in training")
+        notes.append(
+            f"Ignored {counted(matrix.nnz - known.nnz, 'value')} at indices unseen in training"
+        )
     known.data = sparse.scaled(known.indices.astype(np.int64), known.data)
     if not encoding.intercept:
         return known

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from peergrad.experiments.data.cells import Column, listed, quoted
+from peergrad.experiments.data.cells import Column, counted, listed, quoted
 from peergrad.experiments.data.encoding import Encoding, Number, OneHot, Reading, Sparse
 from peergrad.experiments.data.labels import Finder, fit_label, grouped
 from peergrad.experiments.data.limits import MAX_FEATURES
@@ -160,7 +160,7 @@ def _describe(encoding: Encoding, standardize: bool) -> str:
     if numbers := sum(isinstance(part, Number) for part in encoding.parts):
         pieces.append(f"{numbers:,} numeric, {'standardised' if standardize else 'as stored'}")
     if hot := [len(part.categories) for part in encoding.parts if isinstance(part, OneHot)]:
-        pieces.append(f"{sum(hot):,} one-hot, from {len(hot):,} column{'s' * (len(hot) > 1)}")
+        pieces.append(f"{sum(hot):,} one-hot, from {counted(len(hot), 'column')}")
     pieces += ["an intercept"] * encoding.intercept
     return f"{encoding.rows:,} rows, {encoding.features:,} features ({'; '.join(pieces)})"
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from peergrad.experiments.data import cells
-from peergrad.experiments.data.cells import Column, folded, listed, quoted
+from peergrad.experiments.data.cells import Column, counted, folded, listed, quoted
 from peergrad.experiments.data.limits import MAX_CATEGORIES
 from peergrad.experiments.data.records import Name, Record
 from peergrad.experiments.data.section import DataSection, LabelValue
@@ -130,8 +130,8 @@ def fit_label(
         if (target := label.targets.get(folded(word), label.others)) is not None:
             sizes[target > 0] += count
     return label, (
-        f"Label {quoted(name)}: positive {quoted(label.names[1])} ({sizes[1]:,} rows), "
-        f"negative {quoted(label.names[0])} ({sizes[0]:,} rows)"
+        f"Label {quoted(name)}: positive {quoted(label.names[1])} ({counted(sizes[1], 'row')}), "
+        f"negative {quoted(label.names[0])} ({counted(sizes[0], 'row')})"
     )
 
 

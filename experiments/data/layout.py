@@ -179,7 +179,7 @@ def _head(
 
 
 def _is_title(found: Sequence[Record], at: int, width: int) -> bool:
-    record, below = found[at], found[at + 1]
+    record, under = found[at], found[at + 1 : at + 20]
     fits = len(record.cells) == width
     if not record.cells or (fits and record.filled > max(1, width / 2)) or width == 1:
         return False
@@ -188,11 +188,9 @@ def _is_title(found: Sequence[Record], at: int, width: int) -> bool:
     if record.filled == 1 and _is_word(record.cells[0]) and (width > 2 or not fits):
         return True
     # Anything less than a row is a title when a row of names comes under it.
-    for later in found[at + 1 : at + 20]:
-        below = later
-        if len(below.cells) == width and below.filled > max(1, width / 2):
-            break
-    names_below = len(below.cells) == width and not any(map(_is_number, below.cells))
+    full = (r for r in under if len(r.cells) == width and r.filled > max(1, width / 2))
+    below = next(full, None)
+    names_below = below is not None and not any(map(_is_number, below.cells))
     return names_below and any(map(_is_number, found[-1].cells))
 
 
@@ -201,7 +199,8 @@ def _is_header(origin: str, top: Record, rows: Sequence[list[str]], hints: Hints
     filled = [cell for cell in cells if cell]
     expected = set(map(folded, hints.names))
     known = [cell for cell in filled if folded(cell) in expected and not _is_number(cell)]
-    if known and 2 * len(known) >= min(len(filled), len(expected)):
+    numeric_names = len(expected) > 1 and expected >= set(map(folded, filled))
+    if known and (numeric_names or 2 * len(known) >= min(len(filled), len(expected))):
         return True
     counted = [cell for cell in filled if not _is_word(cell)]
     if len(counted) > 2 and counted == [str(number) for number in range(len(counted))]:
@@ -217,9 +216,12 @@ def _is_header(origin: str, top: Record, rows: Sequence[list[str]], hints: Hints
         return True
     if words and not recurs and 2 * len(words) > len(over_numbers):
         return True
+    if not words and not recurs and over_numbers and len(rows) >= 20:
+        # As in "400,410,kind": numbers for names, and a word that its few classes never repeat.
+        words = [c for c, below in pairs if _is_word(c) and 10 * len(set(below)) <= len(below)]
     if words and hints.header is None and not (hints.follows or hints.lenient):
         raise InputError(
-            f"{origin}, line {top.line}: {listed(words, 3)} stands above numbers, among numbers. "
+            f"{origin}, line {top.line}: {listed(words, 3)} is unlike the cells below it. "
             "Is this line a header?\nSet data.header to true or false, or mend the row."
         )
     if words:

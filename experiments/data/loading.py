@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from peergrad.experiments.data import named, reading
-from peergrad.experiments.data.cells import Column, folded, natural_order, quoted
+from peergrad.experiments.data.cells import Column, counted, folded, natural_order, quoted
 from peergrad.experiments.data.dataset import Dataset
 from peergrad.experiments.data.encoder import encode_labelled
 from peergrad.experiments.data.encoding import Encoding
@@ -78,7 +78,9 @@ def labelled_rows(section: DataSection, rows: Rows) -> Rows:
         raise InputError(f"The label, column {name} of {rows.origin}, is empty. Set data.label.")
     if not left_out.any():
         return rows
-    notes = [f"Left out {m.sum():,} rows {reason}" for reason, m in reasons.items() if m.any()]
+    notes = [
+        f"Left out {counted(m.sum(), 'row')} {reason}" for reason, m in reasons.items() if m.any()
+    ]
     return replace(rows.take(np.flatnonzero(~left_out)), notes=rows.notes + notes)
 
 
@@ -129,7 +131,7 @@ def _with_test_file(dataset: Dataset) -> Dataset:
 def _encode_test(encoding: Encoding, rows: Rows, notes: list[str]) -> Table:
     remarks: list[str] = []
     test = encode_labelled(encoding, rows, remarks)
-    notes.append(f"Test: {len(test.targets):,} rows from {Path(rows.origin).name}")
+    notes.append(f"Test: {counted(len(test.targets), 'row')} from {Path(rows.origin).name}")
     notes += [f"Test: {remark[0].lower()}{remark[1:]}" for remark in remarks]
     return test
 

@@ -12,7 +12,7 @@ import duckdb
 import numpy as np
 
 from peergrad.experiments.data import files, limits
-from peergrad.experiments.data.cells import Column, folded
+from peergrad.experiments.data.cells import Column, counted, folded
 from peergrad.experiments.data.database import KEPT_CHARS, connect, first_line
 from peergrad.experiments.data.layout import Hints, Layout, is_filler, records, sample, sniff
 from peergrad.experiments.data.rows import Rows, table
@@ -23,21 +23,22 @@ CHUNK_VECTORS = 256  # of 2,048 cells each
 BLOCK_ROWS = 1024
 SUMMARY_ROWS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
-# All cells in one long column, so that the query is no larger for a wide table. DuckDB converts
-# the plain numbers; a second pass fetches the other cells as text, for `parse_cell`.
+# All cells in one long column. DuckDB converts the plain numbers, and a second pass fetches the
+# other cells as text, for `parse_cell`. `unnest` needs its own step: beside the columns that it
+# joins, it would take time quadratic in their number.
 _CELLS = f"""
-    SELECT cell, CASE WHEN isfinite(value) AND NOT contains(cell, '_') THEN value END AS number
-    FROM (
-        SELECT cell, TRY_CAST({{digits}} AS DOUBLE) AS value
-        FROM (
-            SELECT unnest(list_value({{columns}})) AS cell
-            FROM read_csv(
-                $path, columns = $columns, delim = $separator, auto_detect = false,
-                header = false, quote = '"', escape = '"', new_line = '\\n',
-                max_line_size = {4 * limits.MAX_LINE_CHARS}, parallel = false
-            )
+    WITH lists AS (
+        SELECT list_value({{columns}}) AS list
+        FROM read_csv(
+            $path, columns = $columns, delim = $separator, auto_detect = false,
+            header = false, quote = '"', escape = '"', new_line = '\\n',
+            max_line_size = {4 * limits.MAX_LINE_CHARS}, parallel = false
         )
-    )
+    ),
+    cells AS (SELECT unnest(list) AS cell FROM lists),
+    casts AS (SELECT cell, TRY_CAST({{digits}} AS DOUBLE) AS value FROM cells)
+    SELECT cell, CASE WHEN isfinite(value) AND NOT contains(cell, '_') THEN value END AS number
+    FROM casts
 """
 _NUMBERS = f"SELECT coalesce(number, 'nan') FROM ({_CELLS})"
 _TEXTS = f"SELECT coalesce(left(cell, {KEPT_CHARS}), '') FROM ({_CELLS}) WHERE number IS NULL"
@@ -80,7 +81,7 @@ def read_table(path: Path, text: files.Text, hints: Hints) -> Rows:
 def layout_notes(layout: Layout) -> list[str]:
     notes = []
     if layout.titles:
-        notes.append(f"Passed over {layout.titles} title line{'s' * (layout.titles > 1)}")
+        notes.append(f"Passed over {counted(layout.titles, 'title line')}")
     if layout.decimal == ",":
         notes.append("Read commas as decimal marks")
     return notes
@@ -163,7 +164,7 @@ def _broken_row(origin: str, path: Path, layout: Layout, problem: str) -> InputE
                 )
             if len(cells) < layout.width or any(cells[layout.width :]):
                 return InputError(
-                    f"{origin}, line {line}: {len(cells)} cell{'s' * (len(cells) > 1)}, where "
+                    f"{origin}, line {line}: {counted(len(cells), 'cell')}, where "
                     f"most rows have {layout.width}.\nMend or remove that row, or set "
                     f"data.separator if it is not {layout.separator!r}."
                 )

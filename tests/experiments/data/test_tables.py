@@ -118,6 +118,7 @@ def test_a_broken_row_is_named_by_its_line(row, cause, load, visits, text):
         ("a,b\n1,x\n2,y\n", {"drop": "b"}, "holds the label"),
         ("1\n2\n1\n", {}, "no column to learn from"),
         ("a;b\n1,234;x\n2,345;y\n", {}, "data.decimal"),
+        ("400,410,kind\n" + "1,2,a\n3,4,b\n" * 20, {}, "data.header"),
         ("x,2,3\n1,2,4\n2,3,5\n", {}, "data.header"),
         ("a,b\n1,é\n2,y\n".encode("cp1252"), {}, "data.charset"),
         (gzip.compress(b"a,b\n1,x\n2,y\n")[:-12], {}, "cut short"),
@@ -148,7 +149,7 @@ def test_ids_and_free_text_are_left_out_and_gaps_are_filled(load):
     assert data.encoding.feature_names == ["x", "intercept"]
     assert data.source.features[3, 0] == pytest.approx(14 / 30)
     assert "Left out, as ids or free text: 'user_id', 'name', 'note'" in data.notes
-    assert "Filled 1 missing numbers with the training mean, in 'x'" in data.notes
+    assert "Filled 1 missing number with the training mean, in 'x'" in data.notes
 
 
 def test_labels_in_a_file_of_their_own(load, save, visits, text):
