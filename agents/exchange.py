@@ -21,7 +21,9 @@ class Exchange:
         nothing = [np.zeros(recipe.model.size)] * len(self._vectors)
         self._nothing = Estimate(0, 0, 0, 0, 0, nothing, None, [0.0] * len(self._counts))
 
-    def frames(self, peers: list[Peer], round_: int, tally: Ints | None) -> list[tuple[Peer, bytes]]:
+    def frames(
+        self, peers: list[Peer], round_: int, tally: Ints | None
+    ) -> list[tuple[Peer, bytes]]:
         """This round's estimate for each neighbour that has shaken hands."""
         spec, learner = self._spec, self._learner
         self._serial += 1

@@ -35,7 +35,9 @@ class Neighbours:
         capacity = max(_FEWEST_WAITING, min(_MOST_WAITING, room))
         self.peers = [
             Peer(number, link, contact.address, contact.key, capacity)
-            for link, (number, contact) in enumerate(zip(hood.neighbours, hood.contacts, strict=True))
+            for link, (number, contact) in enumerate(
+                zip(hood.neighbours, hood.contacts, strict=True)
+            )
         ]
         self._by_number = {peer.number: peer for peer in self.peers}
         self.gate = Gate(spec.seed, spec.trial, spec.node, hood.neighbours, spec.recipe.lockstep)

@@ -67,8 +67,10 @@ class CheckpointSets:
                 arrays |= checkpoints.flatten(found[node][0])
         path = self._folder / f"trial-{self._trial.number}-round-{round_}.npz"
         checkpoints.save(path, {"round": round_, "accounts": listed}, arrays)
-        for old in self._paths()[:-KEPT]:
-            old.unlink()
+        kept = self._paths()[-KEPT:]
+        for old in self._folder.glob("trial-*-round-*.npz"):
+            if old not in kept:
+                old.unlink()
 
     def _paths(self) -> list[Path]:
         paths = self._folder.glob(f"trial-{self._trial.number}-round-*[0-9].npz")
@@ -96,7 +98,3 @@ class CheckpointSets:
                 f"{paths[-1]} doesn't fit the scenario: its graph or its data have changed since."
             )
         return CheckpointSet(meta["round"], snapshots, accounts)
-
-    def clear(self) -> None:
-        for path in self._paths():
-            path.unlink()

@@ -43,6 +43,10 @@ class Director:
     def seconds(self, now: float) -> float:
         return 0.0 if self._epoch is None else now - self._epoch
 
+    def moment(self, now: float) -> tuple[int, float]:
+        """The round and the time that the run has come to."""
+        return min(self.round + 1, self._trial.recipe.rounds), self.seconds(now)
+
     def heard(self, progress: Progress, now: float) -> None:
         node, state = progress.node, progress.state
         before, self.standings[node], self._heard_at[node] = self.standings[node], state, now
@@ -79,14 +83,14 @@ class Director:
 
     def restarts(self, now: float) -> list[int]:
         """The nodes to start again now, under their new `incarnations`. It logs faults too."""
-        moment = (self.round + 1, self.seconds(now))
+        moment = self.moment(now)
         for fault in self.faults if self._epoch is not None else ():
             if (in_force := fault.in_force(*moment)) != (fault.key in self._in_force):
                 self._in_force ^= {fault.key}
                 self._log("fault", None, **fault_event(fault, in_force))
         if "down" not in self.standings:
             return []
-        crashed = self._weather.under("crash", min(moment[0], self._trial.recipe.rounds), moment[1])
+        crashed = self._weather.under("crash", *moment)
         due = [k for k, own in enumerate(self.standings) if own == "down" and not crashed[k]]
         for node in due:
             self.standings[node], self._heard_at[node] = "starting", now
@@ -99,7 +103,10 @@ class Director:
             return {}
         timing = {"startup_s": self.began_at - started_at}
         if self.ended_at is not None and (seconds := self.ended_at - self.began_at) > 0:
-            timing |= {"seconds": seconds, "rounds_per_s": (self.round - self.first_round) / seconds}
+            timing |= {
+                "seconds": seconds,
+                "rounds_per_s": (self.round - self.first_round) / seconds,
+            }
         return timing
 
     def verdict(self, now: float) -> Status | None:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Self
 
 from peergrad.coordinator.network import Network
+from peergrad.deploy.cost import check_fit, this_machine
 from peergrad.deploy.host import Host, News
+from peergrad.monitor.trial import Trial
 from peergrad.protocol.sockets import Berth, KeyPair
 
 
@@ -20,6 +22,10 @@ class Fleet:
         self.news: queue.SimpleQueue[News | None] = queue.SimpleQueue()
         self.home = Host(self.news)
         self.hosts = [self.home]
+
+    def check(self, trial: Trial) -> None:
+        """Refuse a run that cannot work here, before any agent starts."""
+        check_fit(trial, range(trial.network.nodes), this_machine())
 
     def place(self, network: Network) -> list[Host]:
         """The host of each node."""

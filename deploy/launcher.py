@@ -77,12 +77,10 @@ class Launch:
             if status is None and self._helm.interrupted.is_set():
                 status = "interrupted"
         self._stop(status)
-        if status == "finished":
-            self._checkpoints.clear()
-        accounts, director = self._accounts, self.director
-        account = (accounts.estimates, accounts.consumed, accounts.played, accounts.traffic)
-        timing = director.timing(self._events.command_started_at)
-        return Ending(status, director.round, *account, timing, self._failure)
+        ending = self._accounts.ending(status, self.director.round)
+        ending.timing = self.director.timing(self._events.command_started_at)
+        ending.reason = self._failure
+        return ending
 
     def _start(self, host: Host, name: str, role: Role, job: object) -> None:
         self._running[name] = host
@@ -117,7 +115,7 @@ class Launch:
         spec = replace(trial.agent_spec(node, self._run), steer=self.steering)
         feed, berth = trial.own_feed(node), self._berths[_name(node)]
         if director.incarnations[node] > 1 and node in self._directory.addresses:
-            moment = (director.round + 1, director.seconds(time.monotonic()))
+            moment = director.moment(time.monotonic())
             spec = replace(spec, incarnation=director.incarnations[node], restarted_at=moment)
             hood = self._directory.neighbourhood(node)
             return AgentJob(spec, feed, trial.network.nodes, berth, hood)
@@ -190,7 +188,9 @@ class Launch:
             case Notice(event, node, round_, neighbour):
                 self.log(event, node, round_=round_, neighbour=neighbour)
             case Snapshot():
-                if round_ := self._checkpoints.add(message, self._accounts, self.director.standings):
+                if round_ := self._checkpoints.add(
+                    message, self._accounts, self.director.standings
+                ):
                     self.log("checkpoint", None, round_=round_)
             case Listening(address):
                 self._listening(name, address)

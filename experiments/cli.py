@@ -1,10 +1,13 @@
 """The `peergrad` command. Commands import what is heavy only when they run."""
 
+import os
 import sys
 
 import typer
 
+from peergrad.experiments.commands.graph import graph
 from peergrad.experiments.commands.init import init
+from peergrad.experiments.commands.run import run
 from peergrad.learning.errors import InputError, PeergradError
 
 app = typer.Typer(
@@ -14,7 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(run)
 app.command()(init)
+app.command()(graph)
 
 
 @app.callback()
@@ -23,6 +28,8 @@ def _options() -> None:
 
 
 def main() -> None:
+    # Before NumPy loads. The arrays are small, and idle BLAS threads spin on the agents' cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app()
     except PeergradError as error:

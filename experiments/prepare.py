@@ -67,6 +67,7 @@ class Experiment:
             pace=scenario.pace,
             checkpoint_rounds=scenario.checkpoint_rounds,
             exact_regret=scenario.regret == "exact",
+            data_alike=scenario.data.split == "iid" or scenario.data.is_generated,
         )
 
 

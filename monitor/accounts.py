@@ -7,6 +7,7 @@ import numpy as np
 
 from peergrad.learning.arrays import Array
 from peergrad.learning.scoring.baselines import Consumed
+from peergrad.monitor.scoring import Ending, Status
 from peergrad.monitor.trial import Trial
 from peergrad.protocol.messages import Progress, Ranges
 
@@ -51,16 +52,11 @@ class Accounts:
         self.nodes[node] = self.nodes[node].settled()
         self.estimates[node] = np.nan
 
-    @property
-    def consumed(self) -> Consumed:
-        ranges = [account.consumed for account in self.nodes]
-        if self._trial.recipe.lockstep:
-            return Consumed(ranges)
-        return Consumed(ranges, [np.concatenate([[], *account.clocks]) for account in self.nodes])
-
-    @property
-    def traffic(self) -> Counter[str]:
-        total = Counter[str]()
+    def ending(self, status: Status, round_: int) -> Ending:
+        ranges, clocks, traffic = [], [], Counter[str]()
         for account in self.nodes:
-            total += account.earlier_traffic + account.traffic
-        return total
+            ranges.append(account.consumed)
+            clocks.append(np.concatenate([[], *account.clocks]))
+            traffic += account.earlier_traffic + account.traffic
+        consumed = Consumed(ranges, None if self._trial.recipe.lockstep else clocks)
+        return Ending(status, round_, self.estimates, consumed, self.played, traffic)

@@ -1,6 +1,6 @@
 """Estimates into the rows of metrics.csv."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from peergrad.coordinator import spectrum
 from peergrad.learning.arrays import Array
 from peergrad.learning.scoring.objective import Curvature, Objective
 from peergrad.learning.scoring.regret import Regret, disagreement, relative_distance
+from peergrad.learning.scoring.risk import MAX_THEORY_SIZE, UNEQUAL_DATA
 from peergrad.learning.scoring.theory import Prediction, predict
 from peergrad.monitor.folder import Metric
 from peergrad.monitor.trial import Trial
@@ -67,16 +68,22 @@ class Curves:
         }
 
 
-def theory_of(trial: Trial, objective: Objective, curvature: Curvature | str) -> Prediction:
+def theory_of(
+    trial: Trial, objective: Objective, curvature_of: Callable[[], Curvature | str]
+) -> Prediction:
     """What the theory says of this trial without its faults, at each of its marks."""
     recipe, network = trial.recipe, trial.network
     if recipe.algorithm_name not in ("diffusion", "flow-diffusion"):
         return Prediction.none("the theory is about diffusion")
     if recipe.local_steps > 1:
         return Prediction.none("the theory assumes an exchange after every step")
-    if isinstance(curvature, str):
+    if recipe.step.average:
+        return Prediction.none("the theory is for the last iterate, and this step rule averages")
+    if not trial.data_alike:
+        return Prediction.none(UNEQUAL_DATA)
+    if isinstance(curvature := curvature_of(), str):
         return Prediction.none(curvature)
-    small = network.nodes <= spectrum.MAX_DENSE_NODES
+    small = network.nodes <= MAX_THEORY_SIZE
     eigenvalues = spectrum.eigenvalues(network) if network.symmetric and small else None
     error = trial.initial - objective.optimum
     return predict(

@@ -35,7 +35,7 @@ class LiveScores:
         self._credit_s = 0.0
 
     def add_theory(self) -> None:
-        prediction = theory_of(self._trial, self.objective, self.objective.curvature())
+        prediction = theory_of(self._trial, self.objective, self.objective.curvature)
         self._folder.add_metrics(theory_rows(self._trial, prediction))
 
     def update(self, final: bool = False) -> None:
@@ -62,7 +62,11 @@ class LiveScores:
             if replay.round == mark:
                 self._unreplayed.popleft()
                 alive = ~np.isnan(self._curves.latest)
-                rows += (marked := self._curves.of_baselines(mark, replay.alone[alive], replay.centralized))
+                rows += (
+                    marked := self._curves.of_baselines(
+                        mark, replay.alone[alive], replay.centralized
+                    )
+                )
                 risks = {row.learner: row.value for row in marked if row.metric == "excess_risk"}
                 self._headline = {"round": mark, "mean": mean, **risks} | {
                     "gain_db": decibels(risks.get("alone", math.nan), mean),

@@ -110,19 +110,25 @@ class Scorer:
             values["disagreement"] = disagreement(estimates[alive])
             values |= self._table_scores(trial, estimates)
         if ending.played is None:
-            values["notes"].append("No regret: a checkpoint doesn't keep what was played before it.")
+            values["notes"].append(
+                "No regret: a checkpoint doesn't keep what was played before it."
+            )
         elif ending.status == "finished":
             values |= self._regret(trial, ending, ending.played, baseline, objective, rows)
         if ending.baseline is None:  # the monitor's rows of these were provisional, or cut short
-            self._folder.drop_metrics(lambda _, number, of: number == trial.number and of != "nodes")
+            self._folder.drop_metrics(
+                lambda _, number, of: number == trial.number and of != "nodes"
+            )
         self._folder.add_metrics(rows)
         alone = np.where(alive[:, None], baseline.alone, np.nan)
-        return Score(values, {"nodes": estimates, "alone": alone, "centralized": baseline.centralized})
+        return Score(
+            values, {"nodes": estimates, "alone": alone, "centralized": baseline.centralized}
+        )
 
     def _of_graph(self, trial: Trial) -> tuple[float, Prediction]:
         known = self._spectra
         if not (known and known[0] is trial.network and np.array_equal(known[1], trial.initial)):
-            prediction = theory_of(trial, self.objective, self._curvature)
+            prediction = theory_of(trial, self.objective, lambda: self._curvature)
             second = spectrum.second_eigenvalue(trial.network)
             known = self._spectra = trial.network, trial.initial, second, prediction
         return known[2:]

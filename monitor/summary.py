@@ -97,5 +97,4 @@ def _fingerprint(prints: list[str | None]) -> str | None:
     if len(prints) == 1 or None in prints:
         return prints[0]
 
-
     return sha256("".join(map(str, prints)).encode()).hexdigest()

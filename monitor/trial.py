@@ -26,6 +26,7 @@ class Trial:
     pace: float | None = None  # steps a second, at most
     checkpoint_rounds: int = 0  # between two checkpoints; 0 for none
     exact_regret: bool = False  # score every round and node, whatever it costs
+    data_alike: bool = True  # whether every node draws from the same distribution
 
     @property
     def number(self) -> int:

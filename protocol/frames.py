@@ -72,7 +72,9 @@ class Codec:
         self._dtype = np.dtype("<f4") if float32 else _FLOAT64
         self._tally = tally
         self._pack = msgpack.Packer().pack
-        self.max_frame_bytes = _PREFIX.size + MAX_HEADER_BYTES + 8 * (tally + max(vectors, 2) * size)
+        self.max_frame_bytes = (
+            _PREFIX.size + MAX_HEADER_BYTES + 8 * (tally + max(vectors, 2) * size)
+        )
 
     def encode(self, frame: Estimate | Hello) -> bytes:
         own: list[float] | tuple[object, ...]

@@ -39,7 +39,11 @@ class Hazard:
 
     def delay(self, slot: int, at: Any = slice(None)) -> Any:
         """Uniform between the fault's bounds: in seconds, or in whole rounds."""
-        shortest, longest, draw = self.fault.shortest, self.fault.longest, self.uniforms.at(slot)[at]
+        shortest, longest, draw = (
+            self.fault.shortest,
+            self.fault.longest,
+            self.uniforms.at(slot)[at],
+        )
         if longest.in_seconds:
             return shortest.value + draw * (longest.value - shortest.value)
         return shortest.value + np.floor(draw * (longest.value - shortest.value + 1))

@@ -1,0 +1,146 @@
+"""The same algorithms on arrays: several trials side by side, as one graph in many pieces."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from peergrad.experiments.engines.batch_links import BatchLinks, Post, longest_delay
+from peergrad.learning.algorithms.base import Tick
+from peergrad.learning.arrays import Array, Mask
+from peergrad.learning.errors import InputError
+from peergrad.learning.learner import DIVERGED_SQUARED_NORM, Learner
+from peergrad.learning.model import Samples
+from peergrad.learning.scoring.baselines import Baselines, Consumed
+from peergrad.learning.streams import Stream
+from peergrad.monitor.scoring import Baseline, Ending, Status
+from peergrad.monitor.trial import Trial
+from peergrad.protocol.messages import Ranges
+from peergrad.protocol.weather import NodeWeather
+
+CACHED_NUMBERS = 40_000  # in one array of the links' state: beyond it, width gains nothing
+WANTED_BYTES = 300 * 2**20
+MAX_BYTES = 8 * 2**30
+_LINK_ARRAYS = 8  # temporaries, beside the algorithm's own state
+
+
+def trials_side_by_side(trial: Trial) -> int:
+    """As many as pay, within a bounded memory."""
+    recipe, algorithm = trial.recipe, trial.recipe.algorithm
+    link_numbers = max(2 * trial.network.edges, 1) * recipe.model.size
+    history = longest_delay(trial) * len(algorithm.sends)
+    traces = 2 * len(trial.regret_plan.rounds) * trial.initial.size
+    each = 8 * (link_numbers * (2 * len(algorithm.link_vectors) + _LINK_ARRAYS + history) + traces)
+    if each > MAX_BYTES:
+        raise InputError(
+            f"One trial would need {each / 2**30:.0f} GB on the batch engine, whose limit is "
+            f"{MAX_BYTES // 2**30} GB.\nUse fewer edges or features, or shorter delays."
+        )
+    return max(1, min(WANTED_BYTES // each, CACHED_NUMBERS // link_numbers))
+
+
+class Batch:
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        first = trials[0]
+        self._recipe = recipe = first.recipe
+        self._shape = (len(trials), *first.initial.shape)
+        self.round = 0
+        initial = np.concatenate([trial.initial for trial in trials])
+        shares = np.stack([trial.shares for trial in trials])
+        self._share = None if (shares == 1).all() else shares.reshape(-1, 1)
+        self._links = BatchLinks(trials)
+        self._learner = Learner(recipe, initial, self._links)
+        self._post = Post(trials, self._links, self._learner)
+        nodes = range(first.network.nodes)
+        feeds = [trial.deal.feed(node) for trial in trials for node in nodes]
+        self._stream = Stream(feeds, recipe.batch_size, recipe.window)
+        self.baselines = Baselines(
+            recipe.model, recipe.step, initial.reshape(self._shape), shares, recipe.radius
+        )
+
+        numbers = np.repeat([trial.number for trial in trials], len(nodes))
+        self._weather = NodeWeather(
+            first.faults, first.deal.seed, numbers, np.tile(nodes, len(trials))
+        )
+        self._down = self._idle = np.zeros(len(feeds), dtype=bool)
+        self._changes: list[
+            tuple[int, int]
+        ] = []  # a node, and the step at which it stops or starts
+        self._traced = {int(at): place for place, at in enumerate(first.regret_plan.rounds)}
+        self._played = np.full((2, len(self._traced), *self._shape), np.nan)  # nodes, then alone
+
+    @property
+    def estimates(self) -> Array:
+        """(trials, N, size), NaN for a crashed node."""
+        return np.where(self._down[:, None], np.nan, self._learner.estimate).reshape(self._shape)
+
+    @property
+    def diverged(self) -> bool:
+        w = self._learner.node.w[~self._down]
+        return not (np.vecdot(w, w) < DIVERGED_SQUARED_NORM).all()
+
+    def step(self) -> None:
+        recipe, learner = self._recipe, self._learner
+        self.round = round_ = self.round + 1
+        active = self._suffer_node_faults() if self._weather.hazards else None
+        features, targets = samples = self._stream.step(round_ - 1)
+        if (place := self._traced.get(round_)) is not None:
+            self._played[0, place] = learner.node.w.reshape(self._shape)
+            self._played[1, place] = self.baselines.alone_iterate
+            self._played[:, place, self._idle.reshape(self._shape[:2])] = np.nan
+        paused = None if active is None else self._idle & ~self._down
+        before = learner.snapshot() if paused is not None and paused.any() else None
+
+        tick = Tick(round_, recipe.step(round_), True, recipe.model, samples, self._share)
+        learner.adapt(tick)
+        exchanges = round_ % recipe.local_steps == 0
+        inbox = self._post.exchange(round_, active) if exchanges else learner.empty_inbox
+        learner.combine(inbox, tick, round_)
+        if before and paused is not None:
+            learner.restore(before, paused[:, None])
+
+        axes = self._shape[:2]
+        by_trial = Samples(features.reshape(*axes, *features.shape[1:]), targets.reshape(*axes, -1))
+        self.baselines.advance(round_, by_trial, None if active is None else active.reshape(axes))
+
+    def _suffer_node_faults(self) -> Mask | None:
+        """Which nodes step in this round; None for all."""
+        crashed = self._weather.under("crash", self.round, 0.0)
+        if (returning := self._down & ~crashed).any():
+            crashed = crashed | (returning & ~self._restart(returning))
+        idle = crashed | self._weather.under("pause", self.round, 0.0)
+        self._changes += [(node, self.round - 1) for node in np.flatnonzero(idle != self._idle)]
+        self._down, self._idle = crashed, idle
+        return ~idle if idle.any() else None
+
+    def _restart(self, returning: Mask) -> Mask:
+        """Each starts from its lowest-numbered running neighbour, or waits until it has one."""
+        links, learner = self._links, self._learner
+        offers = np.flatnonzero(returning[links.near] & ~self._idle[links.far])[::-1]
+        donors = np.arange(len(returning))
+        donors[links.near[offers]] = links.far[offers]
+        restarted: Mask = donors != np.arange(len(returning))
+        learner.restart(learner.node.w[donors], learner.estimate[donors], restarted[:, None])
+        touched = restarted[links.near] | restarted[links.far]
+        learner.reset_links(touched[:, None])
+        self._post.forget(touched)
+        return restarted
+
+    def endings(self, status: Status) -> list[Ending]:
+        _, nodes, _ = self._shape
+        ranges: list[Ranges] = [[(0, self.round)] for _ in self._idle]
+        for node, changes in groupby(sorted(self._changes), key=lambda change: change[0]):
+            edges = [0, *(step for _, step in changes), self.round]
+            ranges[node] = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=False) if a < b]
+        alone, centralized = self.baselines.alone, self.baselines.centralized
+        return [
+            Ending(
+                "failed" if np.isnan(estimates).all() and status == "finished" else status,
+                *(self.round, estimates, Consumed(ranges[k * nodes : (k + 1) * nodes])),
+                played=self._played[0, :, k],
+                traffic=Counter(self._post.traffic(k)),
+                baseline=Baseline(alone[k], centralized[k], self._played[1, :, k]),
+            )
+            for k, estimates in enumerate(self.estimates)
+        ]

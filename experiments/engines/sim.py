@@ -1,0 +1,132 @@
+"""The agents' own state machines, codec and faults, in one process and in virtual time."""
+
+import heapq
+import math
+import random
+import struct
+from dataclasses import replace
+from hashlib import sha256
+from itertools import count
+
+import numpy as np
+
+from peergrad.agents.agent import Agent
+from peergrad.agents.pacing import NOMINAL_PACE
+from peergrad.agents.spec import DealtSupply
+from peergrad.coordinator.bootstrap import Directory
+from peergrad.deploy.director import Director, Log
+from peergrad.learning.randomness import Purpose, generator
+from peergrad.monitor.accounts import Accounts
+from peergrad.monitor.scorekeeper import Scorekeeper
+from peergrad.monitor.scoring import Ending, Status
+from peergrad.monitor.trial import Trial
+from peergrad.protocol.messages import Notice, Progress, Report, Steer
+
+LATENCY_S = 200e-6  # of a link, and as much again at random; it keeps its frames in order
+LATENESS_S = 100e-6  # of a timer, at most
+TICK_S = 0.005  # between the director's looks
+_STAMP = struct.Struct("<dI")
+
+
+class Simulation:
+    def __init__(self, trial: Trial, log: Log = lambda *_, **__: None) -> None:
+        nodes, deal = trial.network.nodes, trial.deal
+        self.trial, self._log, self.now = trial, log, 0.0
+        self.director = Director(trial, log, 0.0)
+        self.accounts = Accounts(trial)
+        self.keeper = Scorekeeper(nodes, trial.recipe.model.size, trial.marks, 0.0)
+        self.agents: dict[int, Agent] = {}  # the living
+        seed = int(generator(deal.seed, deal.trial, Purpose.TIMING).integers(2**63))
+        self._random = random.Random(seed).random
+        self._directory = Directory(
+            trial.network, addresses={k: _address(k, 1) for k in range(nodes)}
+        )
+        self._queue: list[tuple[float, int, Agent, bytes | None]] = []
+        self._order = count()
+        self._wakes = [math.inf] * nodes
+        self._link_free_at: dict[tuple[int, int], float] = {}
+        self._trace = sha256()
+        for node in range(nodes):
+            self._start(node)
+
+    def _start(self, node: int) -> None:
+        trial, incarnation = self.trial, self.director.incarnations[node]
+        pace = trial.pace or (None if trial.recipe.lockstep else NOMINAL_PACE)
+        spec = replace(
+            trial.agent_spec(node, "sim"),
+            steer=Steer(trial.faults, pace),
+            checkpoint_rounds=0,
+            incarnation=incarnation,
+            restarted_at=self.director.moment(self.now) if incarnation > 1 else None,
+        )
+        address = self._directory.addresses[node] = _address(node, incarnation)
+        supply = DealtSupply(trial.deal.feed(node), trial.recipe)
+        agent = Agent(spec, self._directory.neighbourhood(node), supply, address, self.now)
+        self.agents[node], self._wakes[node] = agent, math.inf
+        self._settle(agent)
+
+    @np.errstate(all="ignore")
+    def tick(self) -> Status | None:
+        """Let a little time pass, and say whether the trial is over."""
+        until, queue = self.now + TICK_S, self._queue
+        while queue and queue[0][0] <= until:
+            self.now, _, agent, data = heapq.heappop(queue)
+            node = agent.spec.node
+            if self.agents.get(node) is not agent:
+                continue
+            if data is not None:
+                self._trace.update(_STAMP.pack(self.now, node) + data)
+                agent.receive(data, self.now)
+            elif self.now == self._wakes[node]:
+                self._wakes[node] = math.inf
+            else:
+                continue
+            agent.advance(self.now)
+            self._settle(agent)
+        self.now = until
+        for node in self.director.restarts(until):
+            self._start(node)
+        return self.director.verdict(until)
+
+    def _settle(self, agent: Agent) -> None:
+        """Do what a runtime would: carry its frames and words, and set its timer."""
+        node, now = agent.spec.node, self.now
+        for peer, data in agent.outbox:
+            receiver = self.agents.get(peer.number)
+            if receiver and peer.address == self._directory.addresses[peer.number]:
+                link = node, peer.number
+                at = max(now + LATENCY_S * (1 + self._random()), self._link_free_at.get(link, 0.0))
+                self._link_free_at[link] = at
+                heapq.heappush(self._queue, (at, next(self._order), receiver, data))
+        agent.outbox.clear()
+        for message in agent.said:
+            if isinstance(message, Report):
+                self.keeper.add(message, now)
+            elif isinstance(message, Progress):
+                self.accounts.add(message)
+                self.director.heard(message, now)
+            elif isinstance(message, Notice):
+                self._log(message.event, node, round_=message.round, neighbour=message.neighbour)
+        agent.said.clear()
+        if agent.state == "crashed":
+            del self.agents[node]
+            self.accounts.died(node)
+            self.director.exited(node, now)
+        elif max(agent.wake_at, now) + LATENESS_S < self._wakes[node]:
+            at = self._wakes[node] = max(agent.wake_at, now) + LATENESS_S * self._random()
+            heapq.heappush(self._queue, (at, next(self._order), agent, None))
+
+    def end(self, status: Status) -> Ending:
+        for _, _, agent, data in sorted(self._queue):  # what is still on the wire
+            if data is not None:
+                agent.receive(data, self.now)
+        for agent in list(self.agents.values()):
+            agent.stop(self.now)
+            self._settle(agent)
+        ending = self.accounts.ending(status, self.director.round)
+        ending.fingerprint = self._trace.hexdigest()
+        return ending
+
+
+def _address(node: int, incarnation: int) -> str:
+    return f"ipc://{node}.{incarnation}"

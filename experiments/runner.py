@@ -1,0 +1,140 @@
+"""One run, from a prepared experiment to a complete run folder."""
+
+import re
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from peergrad.agents import checkpoints
+from peergrad.agents.files import replacing
+from peergrad.deploy.fleet import Fleet
+from peergrad.deploy.helm import Helm
+from peergrad.experiments.engines.drive import Drive, Endings
+from peergrad.experiments.keepsakes import keep_inputs, keep_model
+from peergrad.experiments.prepare import Experiment
+from peergrad.monitor.events import EventLog
+from peergrad.monitor.folder import RunFolder, strict
+from peergrad.monitor.scoring import Ending, Score, Scorer
+from peergrad.monitor.summary import summarize
+
+
+def fresh_folder(name: str) -> Path:
+    """runs/<time>-<name>, made here so that two runs in one second get one each."""
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)[:40]}"
+    path, number = Path("runs", stem), 1
+    while True:
+        try:
+            path.mkdir(parents=True)
+            return path
+        except FileExistsError:
+            number += 1
+            path = Path("runs", f"{stem}-{number}")
+        except OSError:
+            return path  # making the run folder says why
+
+
+class Run:
+    """Enter it to claim the folder, then `execute` it, in any thread."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        folder: RunFolder,
+        resume: bool = False,
+        started_at: float | None = None,
+        make_fleet: Callable[[], Fleet] = Fleet,
+    ) -> None:
+        self.experiment, self.folder, self.helm = experiment, folder, Helm()
+        self.first_trial = experiment.trial(0)
+        self._resume, self._make_fleet = resume, make_fleet
+        self._events = EventLog(folder, started_at or time.monotonic())
+        self._held = ExitStack()
+
+    def __enter__(self) -> "Run":
+        folder, trial = self.folder, self.first_trial
+        _ = trial.regret_plan  # refuses one that is too large
+        if not self._resume:
+            folder.check_free()
+        with ExitStack() as held:
+            if self.experiment.scenario.engine == "live":
+                self._fleet = held.enter_context(self._make_fleet())
+                self._fleet.check(trial)
+            held.enter_context(folder.locked())
+            if not self._resume:
+                folder.check_free()  # again, now that no other launcher can slip in
+                keep_inputs(self.experiment, folder)
+            folder.write_network(trial.network)
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def execute(self) -> dict[str, Any]:
+        """Run the trials that remain, and give the summary. Its status says how they ended."""
+        experiment, folder, first = self.experiment, self.folder, self.first_trial
+        scorer = Scorer(first, experiment.dataset.test, folder)
+        scores = self._finished_trials()
+        if self._resume and experiment.scenario.engine != "live":
+            folder.drop_metrics(lambda _, trial, __: trial >= len(scores))
+        for trial, ending in self._endings(scorer, len(scores)):
+            scores.append(score := scorer.score(trial, ending))
+            score.values["reason"] = ending.reason or _reason(ending, experiment)
+            if ending.status != "finished":
+                break
+            if len(scores) < experiment.scenario.trials:
+                path = self._trial_path(trial.number)
+                checkpoints.save(path, {"values": strict(score.values)}, score.estimates)
+        dataset = experiment.dataset
+        summary = summarize(scores, first.network.names, dataset.rows, dataset.features)
+        with replacing(folder.estimates) as file:
+            stacked: dict[str, Any] = {
+                name: np.stack([score.estimates[name] for score in scores])
+                for name in scores[0].estimates
+            }
+            np.savez(file, **stacked)
+        keep_model(experiment, folder)
+        folder.write_json(folder.summary, summary)
+        self._events.add(first, "ended", round_=summary["round"], status=summary["status"])
+        folder.status.unlink(missing_ok=True)
+        if summary["status"] == "finished":
+            shutil.rmtree(folder.checkpoints, ignore_errors=True)
+        return summary
+
+    def _endings(self, scorer: Scorer, done: int) -> Endings:
+        scenario = self.experiment.scenario
+        drive = Drive(
+            lambda number: self.experiment.trial(number) if number else self.first_trial,
+            *(range(done, scenario.trials), scorer, self._events, self.helm),
+        )
+        if scenario.engine == "live":
+            return drive.live(self._fleet)
+        return drive.sim() if scenario.engine == "sim" else drive.batch()
+
+    def _trial_path(self, number: int) -> Path:
+        return self.folder.checkpoints / f"trial-{number}.npz"
+
+    def _finished_trials(self) -> list[Score]:
+        scores: list[Score] = []
+        while self._resume and (path := self._trial_path(len(scores))).exists():
+            meta, estimates = checkpoints.load(path)
+            scores.append(Score(meta["values"], estimates))
+        return scores
+
+
+def _reason(ending: Ending, experiment: Experiment) -> str | None:
+    if ending.status == "failed":
+        return f"No node was left running after round {ending.round:,}."
+    if ending.status != "diverged":
+        return None
+    keys = experiment.scenario.algorithm
+    mend = 'Lower algorithm.mu, or set algorithm.step = "auto".'
+    if keys.step == "auto":
+        mend = 'Standardise the data, or set algorithm.step = "constant" with a small algorithm.mu.'
+    return f"The estimates diverged by round {ending.round:,}: the step is too long.\n{mend}"

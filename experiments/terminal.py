@@ -1,0 +1,138 @@
+"""A run as seen from a terminal: what is printed, Ctrl-C, and the exit status."""
+
+import signal
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from peergrad.experiments.expect import check
+from peergrad.experiments.prepare import prepare
+from peergrad.experiments.runner import Run, fresh_folder
+from peergrad.experiments.scenario import Scenario, load_scenario
+from peergrad.learning.errors import InputError, RunError
+from peergrad.monitor.closing import closing_lines
+from peergrad.monitor.console import follow
+from peergrad.monitor.folder import RunFolder
+from peergrad.monitor.text import printable
+
+EXPECTATION_MISSED, INTERRUPTED = 3, 130
+
+
+@dataclass(frozen=True)
+class Request:
+    scenario: Path | None
+    settings: list[str]
+    overrides: dict[str, Any]
+    out: Path | None
+    headless: bool
+    resume: Path | None
+
+
+def run(request: Request) -> int:
+    """The exit status."""
+    started_at = _process_started_at()
+    scenario, folder = _scenario_and_folder(request)
+    if request.resume and folder:
+        summary = folder.read_json(folder.summary)
+        if summary and summary["status"] == "finished":
+            print("This run has finished already.")
+            return _close(summary, scenario, folder)
+    experiment = prepare(scenario)
+    for note in experiment.notes:
+        print(printable(note), flush=True)
+    name = (request.scenario or Path(scenario.data.source)).stem
+    folder = folder or RunFolder(fresh_folder(name))
+    with (
+        Run(experiment, folder, bool(request.resume), started_at) as running,
+        _interrupts_reach(running),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        print(printable(_opening_line(running)), flush=True)
+        outcome = pool.submit(running.execute)
+        try:
+            _show(running, outcome, request)
+        except BaseException:  # such as a closed pipe
+            running.helm.interrupted.set()
+            raise
+        summary = outcome.result()
+    return _close(summary, experiment.scenario, folder)
+
+
+def _scenario_and_folder(request: Request) -> tuple[Scenario, RunFolder | None]:
+    if request.resume:
+        if request.scenario or request.settings or request.overrides or request.out:
+            raise InputError(
+                "--resume goes on with the run as it was: give no scenario or setting."
+            )
+        folder = RunFolder.existing(request.resume)
+        return load_scenario(folder.scenario), folder
+    scenario = load_scenario(request.scenario, request.settings, request.overrides)
+    if request.out is None:
+        return scenario, None
+    folder = RunFolder(request.out)
+    folder.check_free()
+    return scenario, folder
+
+
+def _show(running: Run, outcome: "Future[dict[str, Any]]", request: Request) -> None:
+    trials = running.experiment.scenario.trials
+    follow(
+        running.folder,
+        trials,
+        lambda: running.helm.progress,
+        lambda s: bool(wait([outcome], s).done),
+    )
+
+
+def _process_started_at() -> float:
+    """On the monotonic clock. Both ages count from boot, so that no rounding of it gets in."""
+    if not hasattr(time, "CLOCK_BOOTTIME"):
+        return time.monotonic() - (time.time() - psutil.Process().create_time())
+    born = psutil.Process().create_time() - psutil.boot_time()
+    return time.monotonic() - (time.clock_gettime(time.CLOCK_BOOTTIME) - born)
+
+
+def _opening_line(running: Run) -> str:
+    scenario, network = running.experiment.scenario, running.first_trial.network
+    return (
+        f"{scenario.algorithm.name} on {network.nodes:,} nodes and {network.edges:,} edges, "
+        f"{scenario.rounds:,} rounds, {scenario.engine} engine"
+    )
+
+
+@contextmanager
+def _interrupts_reach(running: Run) -> Iterator[None]:
+    """The first Ctrl-C ends the run in good order. A second ends this process at once."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        running.helm.interrupted.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    before = {number: signal.getsignal(number) for number in numbers}
+    for number, handler in before.items():
+        if number != signal.SIGHUP or handler != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _close(summary: dict[str, Any], scenario: Scenario, folder: RunFolder) -> int:
+    print("", *closing_lines(summary), printable(f"{'folder':<12} {folder.path}"), sep="\n")
+    if summary["status"] == "interrupted":
+        return INTERRUPTED
+    if summary["status"] != "finished":
+        raise RunError(summary["reason"])
+    outcomes = check(scenario.expect, summary)
+    for key, threshold, value, met in outcomes:
+        print(printable(f"{'expect':<12} {key} {threshold}: {'met' if met else 'MISSED'}, {value}"))
+    return 0 if all(outcome.met for outcome in outcomes) else EXPECTATION_MISSED
