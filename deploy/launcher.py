@@ -32,7 +32,15 @@ _WORDS = (Progress, Notice, Snapshot, Listening, Optimum, Failure)
 
 
 class Launch:
-    def __init__(self, trial: Trial, fleet: Fleet, events: EventLog, helm: Helm) -> None:
+    def __init__(
+        self,
+        trial: Trial,
+        fleet: Fleet,
+        events: EventLog,
+        helm: Helm,
+        prometheus: str | None = None,
+    ) -> None:
+        self._prometheus = prometheus
         self.trial, self._fleet, self._events, self._helm = trial, fleet, events, helm
         self.director = Director(trial, self.log, time.monotonic(), fleet.unheard_s)
         self.steering = Steer(trial.faults, trial.pace)
@@ -92,7 +100,9 @@ class Launch:
         folder.drop_metrics(lambda at, trial, of: trial == number and (at > kept or of != "nodes"))
         consumed = [account.consumed for account in resumed.accounts] if resumed else None
         berth, keys = self._berths["monitor"], self._directory.keys
-        job = MonitorJob(self._run, self.trial, str(folder.path), berth, keys, consumed)
+        job = MonitorJob(
+            self._run, self.trial, str(folder.path), berth, keys, consumed, self._prometheus
+        )
         self._start(self._fleet.home, "monitor", "monitor", job)
         if resumed:
             self.log("resumed-run", None, round_=resumed.round)
@@ -219,11 +229,11 @@ class Launch:
                 self.director.exited(node, time.monotonic(), role="agent", status=status)
             return
         self.log("died", None, role=name, status=status, host=self._fleet.home.name)
+        unbegun = self.director.began_at is None
         if name == "monitor" and self._directory.monitor is None:
             self._start_coordinator()
-        elif name == "coordinator" and "starting" in self.director.standings:
-            if self.director.began_at is None:
-                self._failure = "The coordinator died before every agent had its neighbours."
+        elif name == "coordinator" and "starting" in self.director.standings and unbegun:
+            self._failure = "The coordinator died before every agent had its neighbours."
 
 
 def _name(node: int) -> str:

@@ -2,13 +2,17 @@
 
 import os
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
-from peergrad.experiments.commands.graph import graph
-from peergrad.experiments.commands.init import init
-from peergrad.experiments.commands.run import run
 from peergrad.learning.errors import InputError, PeergradError
+
+COMMANDS = (
+    *("run", "init", "graph", "reproduce", "sweep", "watch", "fault", "report", "predict"),
+    *("coordinator", "agent", "monitor", "keys"),
+)
 
 app = typer.Typer(
     help="Decentralized online learning that you can run, watch and break.",
@@ -17,9 +21,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(run)
-app.command()(init)
-app.command()(graph)
+for _name in COMMANDS:
+    if find_spec(_module := f"peergrad.experiments.commands.{_name}"):
+        app.command()(getattr(import_module(_module), _name))
 
 
 @app.callback()

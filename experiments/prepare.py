@@ -66,7 +66,7 @@ class Experiment:
             laplacian_radius=spectrum.laplacian_radius(network) if needs_radius else 0.0,
             pace=scenario.pace,
             checkpoint_rounds=scenario.checkpoint_rounds,
-            exact_regret=scenario.regret == "exact",
+            regret=scenario.regret,
             data_alike=scenario.data.split == "iid" or scenario.data.is_generated,
         )
 

@@ -49,10 +49,11 @@ class Run:
         resume: bool = False,
         started_at: float | None = None,
         make_fleet: Callable[[], Fleet] = Fleet,
+        prometheus: str | None = None,
     ) -> None:
         self.experiment, self.folder, self.helm = experiment, folder, Helm()
         self.first_trial = experiment.trial(0)
-        self._resume, self._make_fleet = resume, make_fleet
+        self._resume, self._make_fleet, self._prometheus = resume, make_fleet, prometheus
         self._events = EventLog(folder, started_at or time.monotonic())
         self._held = ExitStack()
 
@@ -114,7 +115,7 @@ class Run:
             *(range(done, scenario.trials), scorer, self._events, self.helm),
         )
         if scenario.engine == "live":
-            return drive.live(self._fleet)
+            return drive.live(self._fleet, self._prometheus)
         return drive.sim() if scenario.engine == "sim" else drive.batch()
 
     def _trial_path(self, number: int) -> Path:

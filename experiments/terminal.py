@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from peergrad.experiments.expect import check
+from peergrad.experiments.fleets import choose_fleet
 from peergrad.experiments.prepare import prepare
 from peergrad.experiments.runner import Run, fresh_folder
 from peergrad.experiments.scenario import Scenario, load_scenario
@@ -32,6 +33,9 @@ class Request:
     out: Path | None
     headless: bool
     resume: Path | None
+    hosts: str | None
+    encrypt: bool | None
+    prometheus: str | None
 
 
 def run(request: Request) -> int:
@@ -43,13 +47,20 @@ def run(request: Request) -> int:
         if summary and summary["status"] == "finished":
             print("This run has finished already.")
             return _close(summary, scenario, folder)
+    make_fleet = choose_fleet(scenario, request.hosts, request.encrypt, request.resume)
+    if request.prometheus:
+        from peergrad.monitor.prometheus import check_address
+
+        check_address(request.prometheus, scenario.engine)
     experiment = prepare(scenario)
     for note in experiment.notes:
         print(printable(note), flush=True)
     name = (request.scenario or Path(scenario.data.source)).stem
     folder = folder or RunFolder(fresh_folder(name))
     with (
-        Run(experiment, folder, bool(request.resume), started_at) as running,
+        Run(
+            experiment, folder, bool(request.resume), started_at, make_fleet, request.prometheus
+        ) as running,
         _interrupts_reach(running),
         ThreadPoolExecutor(1) as pool,
     ):

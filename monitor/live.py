@@ -19,7 +19,7 @@ _REPLAY_NUMBERS = 100_000  # between two looks at the clock
 
 
 class LiveScores:
-    """In async mode the live baselines are lock-step ones. The launcher replaces them at the end."""
+    """In async mode these baselines are lock-step ones. The launcher replaces them at the end."""
 
     def __init__(self, trial: Trial, folder: RunFolder, keeper: Scorekeeper) -> None:
         recipe = trial.recipe

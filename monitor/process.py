@@ -31,6 +31,7 @@ class MonitorJob:
     berth: Berth
     keys: list[str] | None = None  # each node's public key, where links are encrypted
     consumed: list[Ranges] | None = None  # before a resume
+    prometheus: str | None = None  # where to serve metrics: a port, or host:port
 
 
 @dataclass(frozen=True)

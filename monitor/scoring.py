@@ -107,13 +107,15 @@ class Scorer:
             values["excess_risk.worst"] = excess[alive].max()
             values["excess_risk.alone"] = objective.excess(baseline.alone[alive], step).mean()
             values["mean_square_error"] = objective.squared_distance(estimates[alive], step).mean()
+            distances = relative_distance(estimates[alive], objective.optimum)
+            values["relative_distance"] = distances.mean()  # the regret's own x* replaces it
             values["disagreement"] = disagreement(estimates[alive])
             values |= self._table_scores(trial, estimates)
         if ending.played is None:
             values["notes"].append(
                 "No regret: a checkpoint doesn't keep what was played before it."
             )
-        elif ending.status == "finished":
+        elif ending.status == "finished" and trial.regret != "off":
             values |= self._regret(trial, ending, ending.played, baseline, objective, rows)
         if ending.baseline is None:  # the monitor's rows of these were provisional, or cut short
             self._folder.drop_metrics(

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
+
+import numpy as np
 
 from peergrad.agents.marks import Marks
 from peergrad.agents.spec import AgentSpec
@@ -25,7 +28,7 @@ class Trial:
     laplacian_radius: float = 0.0  # set if the algorithm needs it
     pace: float | None = None  # steps a second, at most
     checkpoint_rounds: int = 0  # between two checkpoints; 0 for none
-    exact_regret: bool = False  # score every round and node, whatever it costs
+    regret: Literal["auto", "exact", "off"] = "auto"
     data_alike: bool = True  # whether every node draws from the same distribution
 
     @property
@@ -39,7 +42,10 @@ class Trial:
     @cached_property
     def regret_plan(self) -> RegretPlan:
         recipe, deal = self.recipe, self.deal
-        return plan_regret(recipe.model, deal.nodes, recipe.rounds, deal.seed, self.exact_regret)
+        if self.regret == "off":
+            return RegretPlan(np.arange(0), np.zeros(0), np.arange(0), exact=False)
+        exact = self.regret == "exact"
+        return plan_regret(recipe.model, deal.nodes, recipe.rounds, deal.seed, exact)
 
     @cached_property
     def shares(self) -> Array:

@@ -21,11 +21,24 @@ def run(
     out: Annotated[Path | None, typer.Option(help="The run folder; by default in runs/.")] = None,
     headless: Annotated[bool, typer.Option("--headless", help="No dashboard.")] = False,
     resume: Annotated[Path | None, typer.Option(help="Go on with the run in this folder.")] = None,
+    hosts: Annotated[
+        str | None, typer.Option(help="Hosts to spread the nodes over by ssh: a,b,c or a file.")
+    ] = None,
+    encrypt: Annotated[
+        bool | None,
+        typer.Option("--encrypt/--no-encrypt", help="By default, links that leave loopback are."),
+    ] = None,
+    prometheus: Annotated[
+        str | None,
+        typer.Option(metavar="[HOST:]PORT", help="Serve live metrics; on loopback by default."),
+    ] = None,
 ) -> None:
     """Run a scenario. With no file and no --data, run the diffusion paper's setting."""
     from peergrad.experiments import terminal
 
     flags = {"data.source": data, "graph.nodes": nodes, "rounds": rounds, "engine": engine}
     overrides = {key: value for key, value in flags.items() if value is not None}
-    request = terminal.Request(scenario, settings or [], overrides, out, headless, resume)
+    request = terminal.Request(
+        scenario, settings or [], overrides, out, headless, resume, hosts, encrypt, prometheus
+    )
     raise typer.Exit(terminal.run(request))

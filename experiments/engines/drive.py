@@ -29,9 +29,9 @@ class Drive:
     events: EventLog
     helm: Helm
 
-    def live(self, fleet: Fleet) -> Endings:
+    def live(self, fleet: Fleet, prometheus: str | None) -> Endings:
         for trial in map(self.make_trial, self.numbers):
-            launch = Launch(trial, fleet, self.events, self.helm)
+            launch = Launch(trial, fleet, self.events, self.helm, prometheus)
             ending = launch.run()
             self.scorer.known_optimum = launch.optimum
             yield trial, ending

@@ -54,7 +54,7 @@ class Scenario(Section):
     mode: Literal["lockstep", "async"] = "lockstep"
     pace: float | None = Field(None, gt=0)  # steps a second, at most
     checkpoint: int | None = Field(None, ge=0)  # see `checkpoint_rounds`
-    regret: Literal["auto", "exact"] = "auto"
+    regret: Literal["auto", "exact", "off"] = "auto"
     graph: GraphSection = GraphSection.model_validate({})
     data: DataSection = DataSection.model_validate({})
     model: ModelSection = ModelSection.model_validate({})
