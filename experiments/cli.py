@@ -11,7 +11,7 @@ from peergrad.learning.errors import InputError, PeergradError
 
 COMMANDS = (
     *("run", "init", "graph", "reproduce", "sweep", "watch", "fault", "report", "predict"),
-    *("coordinator", "agent", "monitor", "keys"),
+    *("coordinator", "agent", "monitor", "keys", "supervise"),
 )
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for _name in COMMANDS:
     if find_spec(_module := f"peergrad.experiments.commands.{_name}"):
-        app.command()(getattr(import_module(_module), _name))
+        app.command(hidden=_name == "supervise")(getattr(import_module(_module), _name))
 
 
 @app.callback()

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,8 @@ class LiveScores:
         prediction = theory_of(self._trial, self.objective, self.objective.curvature)
         self._folder.add_metrics(theory_rows(self._trial, prediction))
 
-    def update(self, final: bool = False) -> None:
+    def update(self, final: bool = False) -> dict[str, Any]:
+        """Write the new rows and the status, and give the status."""
         now = time.monotonic()
         rows: list[Metric] = []
         for mark, seconds, estimates in self._keeper.complete_marks(now, final):
@@ -48,6 +50,7 @@ class LiveScores:
         self._folder.add_metrics([*rows, *([] if final else self._baselines(now))])
         status = self._board.status(self._keeper, now, self._curves.latest, self._headline)
         self._folder.write_json(self._folder.status, status, durable=False)
+        return status
 
     def _baselines(self, now: float) -> list[Metric]:
         trial, replay, rows = self._trial, self._replay, []

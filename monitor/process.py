@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import zmq
@@ -79,13 +81,22 @@ async def serve(job: MonitorJob, parent: Parent) -> None:
             await asyncio.wait([setting_up], timeout=0.01)
         scores = setting_up.result()
         parent.say(Optimum(scores.objective.optimum))
+        publish = _publisher(job.prometheus)
         while True:
             last = stopped.done()
             drain(socket, job.run, job.keys, keeper)
-            scores.update(last)
+            publish(scores.update(last))
             if last:
                 return await parent.flush()
             await asyncio.wait([stopped], timeout=UPDATE_S)
+
+
+def _publisher(prometheus: str | None) -> Callable[[dict[str, Any]], None]:
+    if prometheus is None:
+        return lambda _: None
+    from peergrad.monitor.prometheus import Exporter
+
+    return Exporter(prometheus).show
 
 
 def _set_up(job: MonitorJob, keeper: Scorekeeper) -> LiveScores:

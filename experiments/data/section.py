@@ -43,8 +43,8 @@ class DataSection(Section):
     batch_size: int = Field(1, ge=1, le=1_000_000)
 
     dim: int | None = Field(None, ge=1)
-    separation: float | None = Field(None, ge=0)
-    offset: float | None = None
+    separation: float | None = Field(None, ge=0, le=1e6)
+    offset: float | None = Field(None, ge=-1e6, le=1e6)
     measurements: int | None = Field(None, ge=1)
     noise_variance: float | None = Field(None, ge=0)
     regressors: Literal["gaussian", "poster"] | None = None
