@@ -1,0 +1,122 @@
+"""A metric over the rounds: of one run with its baselines, or of several runs together."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from peergrad.learning.errors import InputError
+from peergrad.monitor.figures.faults import fault_spans, mark_faults
+from peergrad.monitor.figures.style import (
+    LEARNERS,
+    MUTED,
+    add_legend,
+    label_axes,
+    new_figure,
+    series_style,
+)
+from peergrad.monitor.folder import RunFolder
+from peergrad.monitor.results import RunCurves, read_events
+
+Events = Sequence[dict[str, Any]]
+
+_LEARNER_LABELS = {"paper": "paper's formula"}
+_LEGEND_ROWS = 14
+_ROUNDING = 1e-16  # of the largest value: a log axis stops there
+
+
+def plot_run(folder: RunFolder, metric: str = "excess_risk", axes: Axes | None = None) -> Figure:
+    """The nodes, `alone`, `centralized` and the theory, with the faults marked."""
+    curves = RunCurves(folder)
+    if metric not in curves.metrics:
+        mend = f"It has {', '.join(curves.metrics)}." if curves.metrics else "It has no curves yet."
+        raise InputError(f"{folder.path} has no metric {metric!r}. {mend}")
+    return plot_curves(curves, read_events(folder), metric, axes)
+
+
+def plot_curves(curves: RunCurves, events: Events, metric: str, axes: Axes | None = None) -> Figure:
+    """As `plot_run`, of what has been read already."""
+    axes = axes or new_figure()[1][0]
+    entries, drawn = dict[str, Any](), list[pd.Series]()
+    for learner, style in LEARNERS.items():
+        if not (curve := curves.of(learner, metric)).empty:
+            label = _LEARNER_LABELS.get(learner, learner)
+            if learner == "nodes" and curves.trials > 1:
+                label = f"nodes, mean of {curves.trials:,} trials"
+            entries[label] = _draw(axes, curve, style)
+            drawn.append(curve["mean"])
+    if curves.trials <= 1 and (each := curves.of_each_node(metric)).shape[1] > 1:
+        count = each.shape[1]
+        faint = {"linewidth": 0.6, "alpha": max(0.08, 0.9 / count**0.5), "zorder": 1}
+        entries["each node"] = axes.plot(each.index, each, **LEARNERS["nodes"] | faint)[0]
+    _finish(axes, metric, drawn, entries, events, curves.last_round)
+    return figure_of(axes)
+
+
+def plot_runs(
+    runs: Mapping[str, RunCurves], metric: str, events: Events = (), axes: Axes | None = None
+) -> Figure:
+    """Each run's nodes under its label, and any baseline that all of them share."""
+    axes = axes or new_figure()[1][0]
+    entries, drawn = dict[str, Any](), list[pd.Series]()
+    for number, (label, curves) in enumerate(runs.items()):
+        if not (curve := curves.of("nodes", metric)).empty:
+            entries[label] = _draw(axes, curve, series_style(number))
+            drawn.append(curve["mean"])
+    for learner, dashes in (("alone", ":"), ("centralized", "--"), ("theory", "-.")):
+        first, *others = (curves.of(learner, metric)["mean"] for curves in runs.values())
+        if len(first) and all(_alike(first, other) for other in others):
+            style = {"color": MUTED, "linestyle": dashes, "linewidth": 1.2, "zorder": 4}
+            (entries[f"{learner} (all runs)"],) = axes.plot(first.index, first, **style)
+            drawn.append(first)
+    _finish(axes, metric, drawn, entries, events, max(c.last_round for c in runs.values()))
+    return figure_of(axes)
+
+
+def figure_of(axes: Axes) -> Figure:
+    return axes.figure.figure  # the root, if the axes lie in a subfigure
+
+
+def _alike(one: pd.Series, other: pd.Series) -> bool:
+    return bool(one.index.equals(other.index) and np.allclose(one, other, rtol=1e-6, atol=0))
+
+
+def _draw(axes: Axes, curve: pd.DataFrame, style: dict[str, Any]) -> Any:
+    mean, error = curve["mean"], curve["error"]
+    (line,) = axes.plot(curve.index, mean, marker="o" if len(curve) == 1 else "", **style)
+    if error.notna().any():
+        band = {"color": style["color"], "alpha": 0.18, "linewidth": 0}
+        limits = axes.dataLim.frozen()
+        axes.fill_between(curve.index, mean - error, mean + error, **band)
+        axes.dataLim.set(limits)  # a band that nears zero would stretch a log axis
+    return line
+
+
+def _finish(
+    axes: Axes,
+    metric: str,
+    drawn: list[pd.Series],
+    entries: dict[str, Any],
+    events: Events,
+    last_round: int,
+) -> None:
+    values = np.concatenate([[], *drawn])
+    positive = values[values > 0]
+    falls = "regret" not in metric and "accuracy" not in metric
+    if falls and len(positive) and positive.max() > 5 * positive.min():
+        axes.set_yscale("log", nonpositive="clip")
+        if (
+            floor := max(positive.max(), 1.0) * _ROUNDING
+        ) > positive.min() and floor < positive.max():
+            axes.set_ylim(floor, 3 * positive.max())
+    # On a log axis of rounds, a fault late in the run would be a sliver.
+    late = any(span.start > last_round / 10 for span in fault_spans(events, last_round))
+    if "regret" not in metric and last_round >= 100 and not late:
+        axes.set_xscale("log")
+    entries |= mark_faults(axes, events, last_round)
+    axes.margins(x=0.01)
+    label_axes(axes, "round", metric.replace("_", " "))
+    add_legend(axes, entries, ncols=1 + len(entries) // _LEGEND_ROWS)
