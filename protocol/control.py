@@ -1,0 +1,166 @@
+"""How an owner steers a running network, and reads what its monitor wrote.
+
+Each request is one frame from a REQ socket to a ROUTER, and gets one answer. The server keeps
+nothing for a client, so one that freezes or dies costs it nothing.
+
+    Look, Inject, Heal, Pace, Hold  ->  Situation or Refusal
+    Read                            ->  Excerpt or Refusal
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, Self, TypeVar
+
+import zmq
+
+from peergrad.learning.errors import InputError, RunError
+from peergrad.protocol.faults import Fault
+from peergrad.protocol.messages import Contact, Refusal
+from peergrad.protocol.packing import MalformedError, pack, unpack
+from peergrad.protocol.sockets import KeyPair, Socket, Sockets
+
+MAX_REQUEST_BYTES = 2**20
+MAX_ANSWER_BYTES = 64 * 2**20
+PATIENCE_S = 5.0
+
+T = TypeVar("T")
+Name = int | str  # of a node
+Entry = dict[str, bool | int | float | str | list[Name | list[Name]]]
+File = Literal["network.json", "status.json", "metrics.csv", "events.jsonl"]
+
+
+@dataclass(frozen=True)
+class Look:
+    """Change nothing."""
+
+
+@dataclass(frozen=True)
+class Inject:
+    """Add a [[faults]] entry. Without a `start`, it begins as soon as every node can know of it."""
+
+    entry: Entry
+    lasting: int | str | None = None  # rounds, or a time such as "5s"
+    replacing: bool = False  # end the faults of its kind that are in force on the same links
+
+
+@dataclass(frozen=True)
+class Heal:
+    """End these faults, and bring these nodes back. With neither, mend all that is broken."""
+
+    numbers: list[int] = field(default_factory=list)
+    nodes: list[Name] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Pace:
+    rounds_per_s: float | None  # None is full speed
+
+
+@dataclass(frozen=True)
+class Hold:
+    held: bool
+
+
+@dataclass(frozen=True)
+class Read:
+    """A file of the run folder from `offset`; or from its start, if it is no longer `edition`."""
+
+    file: File
+    offset: int = 0
+    edition: str = ""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Whole lines. A file that is not there has an empty edition."""
+
+    edition: str
+    offset: int
+    data: bytes
+    more: bool = False
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A fault of the scenario, whose number is `fault.key`."""
+
+    fault: Fault
+    what: str  # such as "loss 30% on 0-1"
+    when: str  # such as "from round 1000", or empty
+
+
+@dataclass(frozen=True)
+class Situation:
+    round: int = 0
+    seconds: float = 0.0
+    pace: float | None = None
+    held: bool = False
+    faults: list[Listed] = field(default_factory=list)
+    done: str = ""  # what the request changed, in words
+
+
+Order = Look | Inject | Heal | Pace | Hold
+Answer = Situation | Excerpt | Refusal
+
+
+class NoAnswerError(RunError):
+    """The request may or may not have been carried out."""
+
+
+def answer(socket: Socket, handle: Callable[[Order | Read], Answer]) -> None:
+    """Serve one request that waits on a ROUTER. `handle` refuses by raising an `InputError`."""
+    *envelope, data = socket.recv_multipart()
+    try:
+        request: Order | Read = unpack(data, Look, Inject, Heal, Pace, Hold, Read)  # type: ignore[assignment]
+        reply = handle(request)
+    except MalformedError as error:
+        reply = Refusal(f"The run cannot read this request: {error}. Use its version of peergrad.")
+    except (InputError, RunError) as error:
+        reply = Refusal(str(error))
+    socket.send_multipart([*envelope, pack(reply)])  # a ROUTER drops what nobody collects
+
+
+class Client:
+    """For one thread at a time. A refusal is raised as an `InputError`."""
+
+    def __init__(
+        self, server: Contact, keys: KeyPair | None = None, patience_s: float = PATIENCE_S
+    ) -> None:
+        self._server, self._patience_s = server, patience_s
+        self._sockets = Sockets(keys)
+        self._socket: Socket | None = None
+
+    def ask(self, order: Order) -> Situation:
+        return self._request(order, Situation)
+
+    def read(self, request: Read) -> Excerpt:
+        return self._request(request, Excerpt)
+
+    def _request(self, request: Order | Read, expected: type[T]) -> T:
+        address = self._server.address
+        if len(data := pack(request)) > MAX_REQUEST_BYTES:
+            raise InputError("This request is over the limit of 1 MB. Name fewer nodes or links.")
+        if self._socket is None:
+            self._socket = self._sockets.connect(zmq.REQ, self._server, MAX_ANSWER_BYTES)
+        self._socket.send(data)
+        if not self._socket.poll(int(1000 * self._patience_s)):
+            self._socket.close()  # and the request with it, so that it is not delivered later
+            self._socket = None
+            raise NoAnswerError(f"No answer from {address} in {self._patience_s:g} s.")
+        try:
+            reply: object = unpack(self._socket.recv(), expected, Refusal)
+        except MalformedError as error:
+            raise RunError(f"Cannot read the answer from {address}: {error}.") from error
+        if isinstance(reply, Refusal):
+            raise InputError(reply.reason)
+        assert isinstance(reply, expected)
+        return reply
+
+    def close(self) -> None:
+        self._sockets.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
