@@ -1,1 +1,67 @@
-"""The Python interface: every name that programs may rely on."""
+"""peergrad from Python. The names in `__all__` are the public interface; see docs/python.md.
+
+Every agent that runs a user's loss or algorithm imports this module. So it loads only what those
+need, and the rest on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from peergrad.learning.algorithms.base import Algorithm, Inbox, Links, Node, Tick, anywhere, pick
+from peergrad.learning.arrays import Array
+from peergrad.learning.errors import InputError, PeergradError, RunError
+from peergrad.learning.losses import Loss
+
+if TYPE_CHECKING:
+    from peergrad.api._agent import Agent
+    from peergrad.api._check_algorithm import check_algorithm
+    from peergrad.api._check_loss import check_loss
+    from peergrad.api._errors import CheckError
+    from peergrad.api._result import Result, open_run
+    from peergrad.api._run import run
+    from peergrad.protocol.sockets import KeyPair
+
+__all__ = [
+    "Agent",
+    "Algorithm",
+    "Array",
+    "CheckError",
+    "Inbox",
+    "InputError",
+    "KeyPair",
+    "Links",
+    "Loss",
+    "Node",
+    "PeergradError",
+    "Result",
+    "RunError",
+    "Tick",
+    "anywhere",
+    "check_algorithm",
+    "check_loss",
+    "open_run",
+    "pick",
+    "run",
+]
+
+_HOMES = {
+    "Agent": "api._agent",
+    "CheckError": "api._errors",
+    "KeyPair": "protocol.sockets",
+    "Result": "api._result",
+    "check_algorithm": "api._check_algorithm",
+    "check_loss": "api._check_loss",
+    "open_run": "api._result",
+    "run": "api._run",
+}
+
+if not TYPE_CHECKING:  # a type checker must still notice a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"peergrad.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

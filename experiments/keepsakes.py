@@ -1,11 +1,37 @@
 """What a run folder keeps so that it can be repeated, and its model used, on its own."""
 
+import io
+import tokenize
+from pathlib import Path
+
+from peergrad.agents.files import replacing
+from peergrad.coordinator.network import Network
+from peergrad.experiments.data.section import MEMORY
 from peergrad.experiments.prepare import Experiment
+from peergrad.learning.plugins import Plugin
 from peergrad.monitor.folder import FORMAT, RunFolder
+
+MODEL = "model.json"
+INPUTS = "inputs"
 
 
 def keep_inputs(experiment: Experiment, folder: RunFolder) -> None:
-    folder.write_text(folder.scenario, experiment.scenario.to_toml())
+    """Write scenario.toml, with copies of what could change or vanish: code, and a given graph.
+
+    Their paths are relative, so the folder may be moved.
+    """
+    scenario, recipe = experiment.scenario, experiment.recipe
+    tables: dict[str, object] = {}
+    if isinstance(plugin := recipe.model.loss_name, Plugin):
+        name = _keep_plugin(plugin, folder)
+        tables["model"] = scenario.model.model_copy(update={"loss": name})
+    if isinstance(plugin := recipe.algorithm_name, Plugin):
+        name = _keep_plugin(plugin, folder)
+        tables["algorithm"] = scenario.algorithm.model_copy(update={"name": name})
+    if scenario.graph.file == MEMORY:
+        name = _keep(folder, "graph.graphml", _graphml(experiment.graph.network(scenario.seed, 0)))
+        tables["graph"] = scenario.graph.model_copy(update={"file": name})
+    folder.write_text(folder.scenario, scenario.model_copy(update=tables).to_toml())
 
 
 def keep_model(experiment: Experiment, folder: RunFolder) -> None:
@@ -17,5 +43,36 @@ def keep_model(experiment: Experiment, folder: RunFolder) -> None:
         "features": model.features,
         "classes": model.classes,
         "encoding": encoding and encoding.model_dump(mode="json"),
+        "nodes": experiment.graph.network(experiment.scenario.seed, 0).names,
     }
-    folder.write_json(folder.path / "model.json", content)
+    folder.write_json(folder.path / MODEL, content)
+
+
+def _keep_plugin(plugin: Plugin, folder: RunFolder) -> str:
+    charset, _ = tokenize.detect_encoding(io.BytesIO(plugin.source.encode()).readline)
+    path = _keep(folder, f"{plugin.module}.py", plugin.source.encode(charset))
+    return f"{path.removesuffix('.py')}:{plugin.attribute}"
+
+
+def _keep(folder: RunFolder, name: str, content: bytes) -> str:
+    """Where the copy is, from the folder. It never takes the place of another file."""
+    path = folder.path / INPUTS / name
+    while path.exists() and path.read_bytes() != content:
+        path = path.with_stem(f"{path.stem}_")
+    with replacing(path) as file:
+        file.write(content)
+    return str(Path(INPUTS, path.name))
+
+
+def _graphml(network: Network) -> bytes:
+    import networkx as nx
+
+    names = network.names
+    graph: nx.Graph[int | str] = nx.Graph()
+    graph.add_nodes_from(names)
+    links = zip(network.owners.tolist(), network.neighbours.tolist(), strict=True)
+    graph.add_edges_from((names[near], names[far]) for near, far in links if near < far)
+    if network.positions is not None:
+        for name, (x, y) in zip(names, network.positions.tolist(), strict=True):
+            graph.nodes[name].update(x=x, y=y)
+    return "\n".join(nx.generate_graphml(graph)).encode()

@@ -1,0 +1,246 @@
+"""One agent inside the user's own asyncio program."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import zmq
+from numpy.typing import ArrayLike, NDArray
+
+from peergrad.agents.marks import Marks
+from peergrad.agents.runtime import Runtime, frame_limit
+from peergrad.agents.spec import AgentSpec
+from peergrad.api._addresses import locate
+from peergrad.api._samples import Backlog, Coding
+from peergrad.api._settings import is_networkx, scenario_of
+from peergrad.coordinator.network import Network
+from peergrad.coordinator.spectrum import laplacian_radius
+from peergrad.coordinator.topology import named
+from peergrad.coordinator.weights import weigh
+from peergrad.experiments.recipes import build_recipe, task_of
+from peergrad.learning.algorithms.base import Algorithm
+from peergrad.learning.arrays import Array
+from peergrad.learning.errors import InputError, RunError
+from peergrad.learning.losses import Loss, Task
+from peergrad.learning.recipe import Recipe
+from peergrad.protocol.messages import Notice, Steer
+from peergrad.protocol.sockets import KeyPair, Sockets
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+log = logging.getLogger("peergrad.agent")
+MAX_WAITING_SAMPLES = 1024
+START_PATIENCE_S = 1.0  # then it learns without the absent neighbours, who may join at any time
+
+
+class Agent:
+    """A node that learns from what you feed it, and from its neighbours, inside `async with`.
+
+    All agents of a network get the same `addresses`, `graph` and model. None waits for another:
+    they may start, stop and restart in any order. Use it from its event loop's thread only.
+
+    Args:
+        name: This node's key in `addresses`.
+        addresses: Where each node is reached: tcp://HOST:PORT or ipc://PATH.
+        features: The numbers in a row. Scale them alike on all nodes, to a deviation near 1.
+        classes: The labels, in the same order on all nodes. With none, the target is a number.
+        graph: Who talks to whom, as a networkx graph. By default, everyone to everyone.
+        loss: As `model.loss`, or a class. By default it follows from `classes`.
+        rho: As `model.rho`.
+        intercept: Whether to learn one.
+        algorithm: As `algorithm.name`, a class, or the whole [algorithm] table.
+        pace: Steps a second. Each step exchanges estimates, whether or not it has a sample.
+        batch_size: The most samples in a step.
+        keys: This agent's CURVE keys. Needed unless every address is on loopback or ipc.
+        public_keys: Each neighbour's public key. Nobody else can connect.
+        insecure: Allow links without keys beyond loopback.
+        listen: The address to bind, if it differs from this node's in `addresses`.
+    """
+
+    def __init__(
+        self,
+        name: int | str,
+        addresses: Mapping[Any, str],
+        *,
+        features: int,
+        classes: Sequence[Hashable] = (),
+        graph: "nx.Graph[Any] | None" = None,
+        loss: str | type[Loss] | None = None,
+        rho: float = 0.01,
+        intercept: bool = True,
+        algorithm: str | type[Algorithm] | Algorithm | Mapping[str, Any] | None = None,
+        pace: float = 200.0,
+        batch_size: int = 1,
+        keys: KeyPair | None = None,
+        public_keys: Mapping[Any, str] | None = None,
+        insecure: bool = False,
+        listen: str | None = None,
+    ) -> None:
+        self._network = network = _network(addresses, graph)
+        if str(name) not in map(str, network.names):
+            raise InputError(f"{name!r} is not one of the nodes in addresses or graph.")
+        if not isinstance(features, int | np.integer) or features < 1:
+            raise InputError(f"features is the count of numbers in a row, not {features!r}.")
+        node, classes = network.number(name), np.array(classes, dtype=object).ravel().tolist()
+        self._berth, self._hood = locate(
+            network, node, addresses, listen, keys, public_keys, insecure
+        )
+        settings = {"loss": loss, "model.rho": rho, "algorithm": algorithm, "pace": pace}
+        recipe = _recipe(int(features) + intercept, classes, batch_size, settings)
+        self._recipe, self._node, self._steer = recipe, node, Steer(pace=float(pace))
+        self._run = _fingerprint(network, recipe, classes)
+        self._coding = Coding(features, intercept, classes, recipe.model.loss.task == "binary")
+        self._backlog = Backlog(batch_size)
+        self._runtime: Runtime | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._runtime:
+            raise RunError("An agent runs once. To restart it, make a new one.")
+        recipe = self._recipe
+        needs_radius = recipe.algorithm.needs_laplacian_radius
+        spec = AgentSpec(
+            *(self._run, self._node, recipe, np.zeros(recipe.model.size), Marks(recipe.rounds)),
+            laplacian_radius=laplacian_radius(self._network) if needs_radius else 0.0,
+            steer=self._steer,
+            accounted=False,
+            start_patience_s=START_PATIENCE_S,
+            incarnation=time.time_ns() // 1_000_000,  # higher at each restart, with nothing stored
+        )
+        with ExitStack() as held:
+            sockets = held.enter_context(Sockets(self._berth.keys))
+            allowed = {contact.key for contact in self._hood.contacts if contact.key}
+            limit = frame_limit(spec, self._hood.nodes)
+            inbox, address = sockets.listen(zmq.PULL, self._berth, limit, allowed)
+            self._runtime = Runtime(
+                spec, self._hood, self._backlog, sockets, inbox, address, self._hear
+            )
+            self._held = held.pop_all()
+        self._task = asyncio.create_task(self._runtime.run())
+        self._task.add_done_callback(lambda _: self._backlog.moved.set())
+        return self
+
+    async def __aexit__(self, kind: type | None, *_: object) -> None:
+        if self._runtime is None or self._task is None:
+            return
+        with self._held:
+            self._runtime.stop()
+            await asyncio.wait([self._task])
+        if not self._task.cancelled() and self._task.exception() and kind is None:
+            self._check_sound()
+
+    async def feed(self, rows: ArrayLike, targets: Any) -> None:
+        """Queue one row and its label, or many. It waits while 1,024 samples are queued."""
+        features, backlog = self._coding.features(rows), self._backlog
+        for sample in zip(features, self._coding.targets(targets, len(features)), strict=True):
+            await self._until(lambda: len(backlog.waiting) < MAX_WAITING_SAMPLES)
+            backlog.waiting.append(sample)
+
+    async def drain(self) -> None:
+        """Wait until it has learned from all that was fed. Leaving the block does not."""
+        await self._until(lambda: not self._backlog.waiting)
+
+    def predict(self, rows: ArrayLike) -> Any:
+        """The label of one row, or an array with those of many, from the estimate as it is now."""
+        model = self._recipe.model
+        scores = model.scores(self.estimate, self._coding.features(rows))
+        labels: NDArray[Any] = self._coding.labels(model.predict(scores))
+        return labels if np.ndim(rows) == 2 else labels.tolist()[0]
+
+    @property
+    def estimate(self) -> Array:
+        """A copy of the weights. An intercept comes last; with over two classes, each has a set."""
+        self._check_sound()
+        if self._runtime is None:
+            return np.zeros(self._recipe.model.size)
+        return self._runtime.agent.estimate.copy()
+
+    @property
+    def samples(self) -> int:
+        """How many this agent has learned from."""
+        return self._backlog.taken
+
+    @property
+    def neighbours(self) -> dict[int | str, bool]:
+        """For each neighbour, whether it is being heard."""
+        peers = self._runtime.agent.neighbours.peers if self._runtime else []
+        heard = {peer.number for peer in peers if peer.incarnation and not peer.silent}
+        return {self._network.names[other]: other in heard for other in self._hood.neighbours}
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while True:
+            self._check_sound()
+            if self._task is None or self._task.done():
+                raise RunError("The agent is not running. Use it inside `async with`.")
+            if condition():
+                return
+            self._backlog.moved.clear()
+            await self._backlog.moved.wait()
+
+    def _check_sound(self) -> None:
+        task = self._task
+        if task and task.done() and not task.cancelled() and (error := task.exception()):
+            raise RunError(f"The agent failed: {error!r}") from error
+        if self._runtime and self._runtime.agent.state == "diverged":
+            raise RunError(
+                "The estimate diverged. Scale the features to a deviation near 1, or shorten the "
+                'step: algorithm={"step": "constant", "mu": ...}.'
+            )
+
+    def _hear(self, message: object) -> None:
+        if isinstance(message, Notice) and message.neighbour is not None:
+            log.info("%s: %r", message.event, self._network.names[message.neighbour])
+
+
+def _network(addresses: Mapping[Any, str], graph: "nx.Graph[Any] | None") -> Network:
+    """Numbered by name, so that it does not matter in what order each host lists the nodes."""
+    if graph is not None and not is_networkx(graph):
+        raise InputError(f"graph takes a networkx graph, not a {type(graph).__name__}.")
+    names = sorted(map(str, addresses if graph is None else graph))
+    number = {name: position for position, name in enumerate(names)}
+    if graph is None:
+        ends = np.column_stack(np.triu_indices(len(names), 1))
+    else:
+        ends = np.array([(number[str(one)], number[str(other)]) for one, other in graph.edges()])
+    return weigh(named(names, ends).connected(take_largest=False))
+
+
+def _recipe(
+    features: int, classes: Sequence[Hashable], batch_size: int, settings: Mapping[str, Any]
+) -> Recipe:
+    if len(classes) == 1 or len(set(classes)) < len(classes):
+        raise InputError("classes takes two labels or more, all different.")
+    with scenario_of({"mode": "async", "data.batch_size": batch_size}, settings) as scenario:
+        if scenario.algorithm.window > 1 or scenario.algorithm.initial != "zero":
+            raise InputError("algorithm.window and algorithm.initial do not apply to an Agent.")
+        tasks: list[Task] = ["regression"] if not classes else ["multiclass"]
+        tasks = ["binary", *tasks] if len(classes) == 2 else tasks
+        if (task := task_of(scenario) or tasks[0]) not in tasks:
+            raise InputError(
+                f"This loss is for a {task} task, but classes has {len(classes)} labels. "
+                "List every label in classes, or none to predict a number."
+            )
+        return build_recipe(
+            scenario,
+            task=task,
+            features=features,
+            classes=len(classes),
+            rows_per_sample=1,
+            mean_square_norm=features,  # as if standardised: all nodes must take the same steps
+            symmetric=True,
+            endless=True,
+        )
+
+
+def _fingerprint(network: Network, recipe: Recipe, classes: Sequence[Hashable]) -> str:
+    """Frames carry it, so agents that disagree on any of this do not hear each other."""
+    model, graph = recipe.model, (network.names, network.neighbours.tolist())
+    kinds = (type(model.loss).__name__, type(recipe.algorithm).__name__)
+    facts = (graph, kinds, model.features, model.rho, [str(label) for label in classes])
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -1,0 +1,148 @@
+"""A run's folder, as Python values."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peergrad.experiments.expect import check
+from peergrad.experiments.scenario import load_scenario
+from peergrad.learning.arrays import Array
+from peergrad.learning.errors import InputError
+from peergrad.monitor.folder import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from peergrad.experiments.data.encoding import Encoded
+    from peergrad.experiments.saved_model import SavedModel
+
+
+def open_run(folder: str | os.PathLike[str]) -> "Result":
+    """A stored run, whether Python or the command made it."""
+    return Result(Path(folder))
+
+
+class Result:
+    """What a run left. `run` and `open_run` make these; each part is read when first used.
+
+    Of a run that was killed or is still going, only `metrics`, `events` and `plot` are there.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        if not (folder / "model.json").is_file():
+            RunFolder.existing(folder)
+        #: The run folder.
+        self.folder = folder.absolute()
+        self._files = RunFolder(self.folder)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """summary.json."""
+        summary: dict[str, Any] | None = self._files.read_json(self._files.summary)
+        if summary is None:
+            raise InputError(f"{self.folder} has no summary: its run has not ended.")
+        return summary
+
+    @property
+    def missed(self) -> list[str]:
+        """The keys of the scenario's [expect] whose thresholds were missed."""
+        outcomes = check(load_scenario(self._files.scenario).expect, self.summary)
+        return [outcome.key for outcome in outcomes if not outcome.met]
+
+    @property
+    def nodes(self) -> list[int | str]:
+        """The nodes' names, in the order of `estimates`."""
+        return list(self._saved.names)
+
+    @property
+    def estimates(self) -> Array:
+        """The final weights: (trials, nodes, weights), with NaN for a dead node."""
+        return self._saved.estimates.copy()
+
+    @property
+    def features(self) -> list[str]:
+        """The name of each weight. With more than two classes, they repeat for each class."""
+        return self._saved.encoding.feature_names
+
+    @property
+    def classes(self) -> list[Any]:
+        """The labels: negative then positive, or in their weights' order. Empty for a number."""
+        return list(_typed(self._saved.encoding.label_names).tolist())
+
+    @property
+    def metrics(self) -> "pd.DataFrame":
+        """metrics.csv: round, seconds, trial, learner, node, metric, value."""
+        from peergrad.monitor.results import read_metrics
+
+        return read_metrics(self._files)
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """events.jsonl."""
+        from peergrad.monitor.results import read_events
+
+        return read_events(self._files)
+
+    def plot(self, metric: str = "excess_risk", axes: "Axes | None" = None) -> "Figure":
+        """A metric by round, with the baselines and the faults. It draws on `axes` if given."""
+        from peergrad.monitor.figures import plot_run
+
+        return plot_run(self._files, metric, axes)
+
+    def predict(self, rows: Any, *, node: int | str | None = None, trial: int = 0) -> NDArray[Any]:
+        """A label for each row, in the training data's own terms.
+
+        `rows` is a file, or anything that `run` takes as rows, with or without the label.
+        By default the first living node predicts.
+        """
+        targets = self._saved.predict(self._encoded(rows, None), node, trial).targets
+        if not (names := self._saved.encoding.label_names):
+            return targets
+        return _typed(names)[np.maximum(targets, 0).astype(np.int64)]
+
+    def score(
+        self, rows: Any, targets: Any = None, *, node: int | str | None = None, trial: int = 0
+    ) -> float:
+        """One node's accuracy on labelled rows, or its R² if the label is a number."""
+        score = self._saved.predict(self._encoded(rows, targets), node, trial).score
+        if score is None:
+            raise InputError("These rows have no labels to score on, or all have the same number.")
+        return score
+
+    def __repr__(self) -> str:
+        return f"open_run({str(self.folder)!r})"
+
+    @cached_property
+    def _saved(self) -> "SavedModel":
+        from peergrad.experiments.saved_model import SavedModel
+
+        return SavedModel.load(self.folder)
+
+    def _encoded(self, rows: Any, targets: Any) -> "Encoded":
+        from peergrad.experiments.data.encoding import encode_file, encode_rows
+
+        if not isinstance(rows, str | os.PathLike):
+            return encode_rows(self._saved.encoding, rows, targets)
+        if targets is not None:
+            raise InputError("A file brings its own labels. Give no targets with it.")
+        return encode_file(self._saved.encoding, rows)
+
+
+def _typed(names: list[str]) -> NDArray[Any]:
+    """Labels are stored as text. Those that were numbers or booleans come back as such."""
+    if sorted(names) == ["False", "True"]:
+        return np.array(names) == "True"
+    for kind in (int, float):
+        try:
+            values = [kind(name) for name in names]
+        except ValueError:
+            continue
+        if [str(value).removesuffix(".0") for value in values] == names:
+            return np.array(values)
+    return np.array(names)

@@ -1,0 +1,137 @@
+"""Running a scenario from Python."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from peergrad.api._result import Result
+from peergrad.api._settings import PathLike, is_networkx, scenario_of
+from peergrad.experiments.data.dataset import Dataset, from_memory
+from peergrad.experiments.data.section import MEMORY
+from peergrad.experiments.fleets import choose_fleet
+from peergrad.experiments.keepsakes import MODEL
+from peergrad.experiments.prepare import Experiment, prepare, task_of
+from peergrad.experiments.runner import Run, fresh_folder
+from peergrad.experiments.scenario import Scenario
+from peergrad.learning.errors import InputError, RunError
+from peergrad.monitor.folder import RunFolder
+from peergrad.monitor.text import printable
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def run(
+    scenario: PathLike | Mapping[str, Any] | None = None,
+    *,
+    rows: Any = None,
+    targets: Any = None,
+    test: Any = None,
+    graph: "nx.Graph[Any] | PathLike | Mapping[str, Any] | None" = None,
+    out: PathLike | None = None,
+    resume: PathLike | None = None,
+    hosts: str | None = None,
+    quiet: bool = False,
+    **keys: Any,
+) -> Result:
+    """Run a scenario to its end, as `peergrad run` does.
+
+    Args:
+        scenario: A TOML file, or its tables as a mapping. With neither this nor data, the keys
+            apply to the diffusion paper's setting.
+        rows: Training data: a NumPy array, a scipy sparse matrix, a pandas frame, a dict of
+            columns or a list of rows. It is encoded as a file would be.
+        targets: One label for each row, or the name of their column. By default the last column.
+        test: A fraction to hold out, a file, rows that hold their label, or (rows, targets).
+        graph: A networkx graph, a file, a kind such as "star", or the [graph] table.
+        out: The run folder; by default a new one in runs/.
+        resume: A run folder to go on with. Give its `rows` again, if it had any, and no keys.
+        hosts: As `--hosts`.
+        quiet: Do not print what was read.
+        **keys: Keys of the scenario, such as `rounds=2000` or `model={"rho": 0.1}`. `data=PATH`,
+            `loss=NAME` and `algorithm=NAME` are short forms. A loss or an algorithm may be a class.
+
+    Raises:
+        InputError: Before anything runs.
+        RunError: If the run diverged or failed.
+        KeyboardInterrupt: After an interrupt, once the agents have ended and the folder is whole.
+    """
+    started_at = time.monotonic()
+    folder = RunFolder(out) if out is not None else None
+    if resume is not None:
+        if any(given is not None for given in (scenario, graph, out)) or keys:
+            raise InputError("resume goes on with the run as it was: give no scenario or key.")
+        folder = RunFolder.existing(Path(resume))
+        if (folder.read_json(folder.summary) or {}).get("status") == "finished":
+            return Result(folder.path)
+        scenario = folder.scenario
+    elif folder:
+        folder.check_free()
+
+    keys |= {} if is_networkx(graph) else {"graph": graph}
+    if rows is not None:
+        keys["data.source"] = MEMORY
+    if isinstance(targets, str):
+        keys["data.label"], targets = targets, None
+    if isinstance(test, float | str | Path):
+        keys["data.test"], test = test, None
+    if rows is None and (targets is not None or test is not None):
+        raise InputError("Targets and test rows go with rows=..., which is missing.")
+
+    with scenario_of(scenario, keys) as checked:
+        make_fleet = choose_fleet(checked, hosts, None, folder.path if folder and resume else None)
+        dataset = _dataset(checked, rows, targets, test)
+        experiment = prepare(checked, dataset, graph if is_networkx(graph) else None)  # type: ignore[arg-type]
+    if folder and resume is not None:
+        _check_same_data(experiment, folder)
+    for note in () if quiet else experiment.notes:
+        print(printable(note), flush=True)
+    name = scenario if isinstance(scenario, str | Path) else checked.data.source
+    folder = folder or RunFolder(fresh_folder(Path(name).stem))
+    with (
+        Run(experiment, folder, resume is not None, started_at, make_fleet) as running,
+        _interrupts_reach(running),
+    ):
+        summary = running.execute()
+    if running.helm.interrupted.is_set():
+        raise KeyboardInterrupt(f"What the run had learned is in {folder.path}")
+    if summary["status"] != "finished":
+        raise RunError(f"{summary['reason']}\nThe run is in {folder.path}.")
+    return Result(folder.path)
+
+
+def _dataset(scenario: Scenario, rows: Any, targets: Any, test: Any) -> Dataset | None:
+    if rows is None:
+        return None
+    if isinstance(rows, str | Path):
+        raise InputError("rows takes an array or a frame. Give a file as data=...")
+    return from_memory(scenario.data, task_of(scenario), scenario.seed, rows, targets, test)
+
+
+def _check_same_data(experiment: Experiment, folder: RunFolder) -> None:
+    before, now = folder.read_json(folder.path / MODEL), experiment.dataset.encoding
+    if before and now and before["encoding"] != now.to_json():
+        raise InputError(f"{folder.path} was learning from other rows. Give the same ones again.")
+
+
+@contextmanager
+def _interrupts_reach(running: Run) -> Iterator[None]:
+    """The first interrupt ends the run in good order, even if an event loop had claimed it."""
+    before = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(before):
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        running.helm.interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

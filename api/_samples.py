@@ -1,0 +1,83 @@
+"""An embedded agent's samples: checked as they are fed, and queued until a step takes them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from peergrad.learning.arrays import Array
+from peergrad.learning.errors import InputError
+from peergrad.learning.model import Samples
+
+MAX_MAGNITUDE = 1e12  # of a feature or a target; anything near it is unscaled, or a sensor's fault
+
+
+class Coding:
+    """Between the caller's rows and labels, and the model's features and targets."""
+
+    def __init__(
+        self, features: int, intercept: bool, classes: Sequence[Hashable], signed: bool
+    ) -> None:
+        self._features, self._intercept, self._classes = features, intercept, list(classes)
+        targets = (-1.0, 1.0) if signed else map(float, range(len(classes)))
+        self._targets = dict(zip(classes, targets, strict=True))
+
+    def features(self, rows: ArrayLike) -> Array:
+        """(rows, M), also from a single row."""
+        values = np.atleast_2d(_numbers(rows, "feature"))
+        if values.ndim != 2 or values.shape[1] != self._features:
+            raise InputError(
+                f"A row has {self._features} features, but these have shape {np.shape(rows)}."
+            )
+        return np.column_stack([values, np.ones(len(values))]) if self._intercept else values
+
+    def targets(self, labels: Any, rows: int) -> Array:
+        given = np.array(labels, dtype=object).ravel().tolist()
+        if len(given) != rows:
+            raise InputError(f"There are {rows} rows, but {len(given)} targets.")
+        if not self._classes:
+            return _numbers(given, "target")
+        if unknown := [label for label in given if label not in self._targets]:
+            raise InputError(f"The label {unknown[0]!r} is not among the classes, {self._classes}.")
+        return np.array([self._targets[label] for label in given])
+
+    def labels(self, targets: Array) -> NDArray[Any]:
+        if not self._classes:
+            return targets
+        alike = len(set(map(type, self._classes))) == 1
+        classes = np.array(self._classes, dtype=None if alike else object)
+        return classes[np.maximum(targets, 0).astype(np.int64)]
+
+
+def _numbers(values: Any, what: str) -> Array:
+    try:
+        numbers = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Each {what} must be a number: {error}.") from None
+    if not (np.abs(numbers) <= MAX_MAGNITUDE).all():
+        raise InputError(f"A {what} is missing, or beyond ±{MAX_MAGNITUDE:g}. Nothing was taken.")
+    return numbers
+
+
+class Backlog:
+    """The agent's `Supply`. A step takes what has come, up to a batch."""
+
+    def __init__(self, batch_size: int) -> None:
+        self.waiting: deque[tuple[Array, float]] = deque()
+        self.taken = 0
+        self.moved = asyncio.Event()  # set whenever a waiter should look again
+        self._batch_size = batch_size
+
+    def take(self, step: int, estimate: Array) -> Samples | None:
+        if not (count := min(self._batch_size, len(self.waiting))):
+            return None
+        features, targets = zip(*(self.waiting.popleft() for _ in range(count)), strict=True)
+        self.taken += count
+        self.moved.set()
+        return Samples(np.array(features), np.array(targets))
+
+    def scores(self) -> dict[str, float]:
+        return {}
