@@ -1,0 +1,214 @@
+"""Towfic, Chen and Sayed (2012): the simulation of Section 5, and the theorems behind it."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from peergrad.coordinator import spectrum
+from peergrad.experiments.reproduce import diffusion_figures as figures
+from peergrad.experiments.reproduce.claims import OURS, Claim, around, ratio
+from peergrad.experiments.reproduce.outcome import Outcome
+from peergrad.experiments.reproduce.study import Keys, Study
+from peergrad.learning.scoring.objective import objective_of
+from peergrad.learning.scoring.theory import mean_square_bound
+from peergrad.monitor.live import decibels
+
+NODES = 8
+PASCAL_ROWS = 500_000
+QUICK_ROUNDS = 2000
+COMPLETE_GRAPHS = (2, 4, 8, 16)
+# On K4,4 the weights' least eigenvalue is −0.6: consensus needs μλ < 0.4, a lone node μλ < 2.
+LONG_STEP = 0.15
+
+SETTING = {
+    "regret": "off",
+    "graph.kind": "random",
+    "graph.nodes": NODES,
+    "model.loss": "logistic",
+    "model.rho": 5.0,
+    "algorithm.name": "diffusion",
+    "algorithm.step": "inverse",
+    "algorithm.mu": 0.9,
+}
+STAND_INS = {
+    "alpha": {"data.separation": 1.5, "data.offset": 0.0},
+    "beta": {"data.separation": 0.5, "data.offset": 2.0},
+}
+
+
+def reproduce(study: Study) -> None:
+    claims: list[Claim] = []
+    for number, (name, label, outcome) in enumerate(_simulations(study), 2):
+        if number == 2:
+            study.save("figure-1-network", figures.network(outcome.experiment.trial(0).network))
+        title = label if name in STAND_INS else Path(str(study.request.data)).name
+        study.save(f"figure-{number}-{name}", figures.excess_risk(outcome, title))
+        claims += _claims_of_simulation(outcome, label)
+        for note in outcome.summary["notes"]:
+            study.note(note)
+
+    trials, rounds = study.size("trials", 12, 100), study.size("rounds", 1000, QUICK_ROUNDS)
+    size = SETTING | {"trials": trials, "rounds": min(rounds, QUICK_ROUNDS)}
+    stars = {
+        rule: study.run(f"star-{rule}", size | {"graph.kind": "star", "graph.weights": rule})
+        for rule in ("uniform", "metropolis")
+    }
+    size |= {"graph.kind": "complete", "rounds": min(rounds, QUICK_ROUNDS // 4)}
+    complete = {n: study.run(f"complete-{n}", size | {"graph.nodes": n}) for n in COMPLETE_GRAPHS}
+    rivals = _long_steps(study)
+    study.note("The star, the complete graphs and K4,4 always learn the stand-in for alpha.")
+    study.save("theorems", figures.theorems(complete, stars, rivals))
+    claims += [*_claims_of_weights(stars), *_claims_of_size(complete), *_claims_of_steps(rivals)]
+    study.finish("Diffusion: Towfic, Chen and Sayed (2012)", claims)
+
+
+def _simulations(study: Study) -> Iterator[tuple[str, str, Outcome]]:
+    """Section 5 on each data set, with the name of its run and its label."""
+    keys: Keys = SETTING | {"trials": study.size("trials", 25, 100)}
+    if study.request.data is None:
+        study.note(
+            "The paper's data, PASCAL alpha and beta, is not used: gaussian-classes stands in."
+        )
+        keys = {**keys, "rounds": study.size("rounds", QUICK_ROUNDS, PASCAL_ROWS // NODES)}
+        for name, data in STAND_INS.items():
+            outcome = study.run(name, {**keys, **data, **study.data_keys})
+            yield name, f"Gaussian stand-in for {name}", outcome
+        return
+    keys = {**keys, "data.intercept": False, **study.data_keys}
+    one_pass = max((study.dataset(keys).rows or PASCAL_ROWS) // NODES, 1)
+    # The theory assumes fresh samples, and a file's are nearly so for a quarter of a pass.
+    rounds = study.size("rounds", min(QUICK_ROUNDS, math.ceil(one_pass / 4)), one_pass)
+    yield "data", "your data", study.run("data", {**keys, "rounds": rounds})
+
+
+def _claims_of_simulation(run: Outcome, label: str) -> list[Claim]:
+    mean, worst, alone, centralized, paper, theory = (
+        run[f"excess_risk.{name}"]
+        for name in ("mean", "worst", "alone", "centralized", "paper", "theory")
+    )
+
+    def above(value: float, predicted: float) -> float | None:
+        return None if math.isnan(predicted) else decibels(value, predicted)
+
+    gain, error = around(decibels(NODES, 1), 0.5), run.summary["standard_error"].get("gain_db")
+    rows = [
+        (
+            "Section 5",
+            "Diffusion gains 9 dB",
+            ("dB below lone nodes", run["gain_db"], *gain, error),
+        ),
+        (
+            "Section 5",
+            "The centralized learner gains 9 dB",
+            ("dB below lone nodes", decibels(alone, centralized), *gain, None),
+        ),
+        (
+            "Section 5",
+            "Every node keeps up with the centralized learner",
+            ("dB of the worst node above it", decibels(worst, centralized), -math.inf, 0.5, None),
+        ),
+        *(
+            (
+                "Table 1",
+                f"{learner} is within 1 dB of its formula",
+                ("dB above the formula", above(value, predicted), -1.0, 1.0, None),
+            )
+            for learner, value, predicted in (
+                ("Diffusion", mean, paper),
+                ("The centralized learner", centralized, paper),
+                ("A lone node", alone, NODES * paper),
+            )
+        ),
+        (
+            "Theorem 1",
+            "The mean-square error is within its bound",
+            ("error / bound", _share_of_bound(run), -math.inf, 1.0, None),
+        ),
+        (
+            "Theorem 2",
+            "The excess risk falls as 1/i",
+            ("exponent over the last decade of rounds", _decay(run), -1.1, -0.9, None),
+        ),
+        (
+            OURS,
+            "The finite-time recursion predicts diffusion",
+            ("dB above the recursion", above(mean, theory), -0.15, 0.15, None),
+        ),
+    ]
+    return [Claim(source, f"{statement} ({label})", *test) for source, statement, test in rows]
+
+
+def _share_of_bound(run: Outcome) -> float | None:
+    recipe = run.experiment.recipe
+    curvature = objective_of(recipe.model, run.experiment.trial(0).deal).curvature()
+    if isinstance(curvature, str):
+        return None
+    bound = mean_square_bound(curvature, recipe.step, [run.rounds])
+    return None if bound is None else ratio(run["mean_square_error"], float(bound[0]))
+
+
+def _decay(run: Outcome) -> float | None:
+    rounds, risks = run.curve("nodes", "excess_risk")
+    late = (rounds >= run.rounds / 10) & (risks > 0)
+    if late.sum() < 2:
+        return None
+    return float(np.polyfit(np.log(rounds[late]), np.log(risks[late]), 1)[0])
+
+
+def _claims_of_weights(stars: dict[str, Outcome]) -> list[Claim]:
+    uniform, metropolis = stars["uniform"], stars["metropolis"]
+    perron = spectrum.perron(uniform.experiment.trial(0).network)
+    return [
+        Claim(
+            "Theorem 2",
+            "Other weights cost a factor of N‖r‖²",
+            "dB above the centralized learner, on a star with uniform weights",
+            uniform["gap_db"],
+            *around(decibels(NODES * float(perron @ perron), 1), 0.25),
+            uniform.summary["standard_error"].get("gap_db"),
+        ),
+        Claim(
+            "Theorem 2",
+            "Doubly stochastic weights do better",
+            "dB of uniform above Metropolis weights, on a star",
+            decibels(uniform["excess_risk.mean"], metropolis["excess_risk.mean"]),
+            low=0.0,
+        ),
+    ]
+
+
+def _claims_of_size(complete: dict[int, Outcome]) -> Iterator[Claim]:
+    for nodes, run in complete.items():
+        yield Claim(
+            "Theorem 2",
+            f"{nodes} nodes gain {nodes}-fold",
+            "dB below lone nodes, on a complete graph",
+            run["gain_db"],
+            *around(decibels(nodes, 1), 0.3),
+            run.summary["standard_error"].get("gain_db"),
+        )
+
+
+def _long_steps(study: Study) -> dict[str, Outcome]:
+    """Diffusion and consensus on K4,4, at a constant step that a lone node can bear."""
+    graph = study.folder.path / "runs" / "k44.edges"
+    study.folder.write_text(graph, "".join(f"{a} {b}\n" for a, b in product(range(4), range(4, 8))))
+    keys = {key: value for key, value in SETTING.items() if not key.startswith("graph.")}
+    keys |= {"rounds": 40, "graph.file": str(graph)}
+    keys |= {"algorithm.step": "constant", "algorithm.mu": LONG_STEP}
+    return {
+        name: study.run(f"k44-{name}", keys | {"algorithm.name": name}, may_diverge=True)
+        for name in ("diffusion", "consensus")
+    }
+
+
+def _claims_of_steps(rivals: dict[str, Outcome]) -> list[Claim]:
+    diffusion, consensus = (-rivals[name]["gain_db"] for name in ("diffusion", "consensus"))
+    measure = f"dB above lone nodes, on K4,4 at a step of {LONG_STEP}"
+    return [
+        Claim("Section 2", "Diffusion is stable where lone nodes are", measure, diffusion, high=0),
+        Claim("Section 2", "Consensus can be unstable there", measure, consensus, low=30),
+    ]

@@ -1,0 +1,149 @@
+"""The poster's signal estimation, by distributed least squares."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from peergrad.experiments.reproduce import poster
+from peergrad.experiments.reproduce.claims import Claim, around, ratio
+from peergrad.experiments.reproduce.outcome import Outcome
+from peergrad.experiments.reproduce.replay import Bounds, Replay, Watched
+from peergrad.experiments.reproduce.study import Keys, Study
+from peergrad.learning.randomness import Purpose, generator
+from peergrad.learning.scoring.regret import relative_distance
+from peergrad.monitor.figures.style import (
+    INK,
+    LEARNERS,
+    PALETTE,
+    add_legend,
+    label_axes,
+    new_figure,
+)
+
+ROUNDS = 2000
+WATCHED_NODES = 4
+EARLY_ROUNDS = 250  # the poster's figures end here
+
+SETTING = poster.SETTING | {
+    "data.source": "linear-signal",
+    "model.loss": "block-squared",
+    "model.rho": 0.0,
+}
+_NODE_COLOURS = (PALETTE[0], *PALETTE[2:5])
+
+
+def reproduce(study: Study) -> None:
+    poster.check(study)
+    rounds = study.size("rounds", ROUNDS, ROUNDS)
+    keys: dict[str, Keys] = {"damped": SETTING | {"rounds": rounds} | study.data_keys}
+    runs = {"damped": study.run("damped", keys["damped"])}
+    trial = runs["damped"].experiment.trial(0)
+    replays = {"damped": Replay(trial)}
+    best = replays["damped"].best
+    radius = float(f"{2 * np.linalg.norm(best):.1g}") or 1.0  # a round number that holds x*
+    keys["printed"] = {
+        **keys["damped"],
+        "algorithm.variant": "printed",
+        "algorithm.radius": radius,
+        "algorithm.dual_radius": "poster",
+    }
+    runs["printed"] = study.run("printed", keys["printed"])
+    replays["printed"] = Replay(runs["printed"].experiment.trial(0))
+    others = (rounds // 4, 4 * rounds) if study.request.full else (rounds // 16, rounds // 4)
+    horizons = {name: poster.run_horizons(study, keys[name], runs[name], others) for name in runs}
+
+    rng = generator(trial.deal.seed, 0, Purpose.SCORING, 2)
+    nodes = np.sort(rng.choice(poster.NODES, WATCHED_NODES, replace=False))
+    watched = {name: replay.watch(nodes) for name, replay in replays.items()}
+    study.save("regret", _regret_figure(runs, watched))
+    study.save("consensus", _consensus_figure(watched, float(best[0])))
+    study.save("growth", poster.growth_figure(horizons))
+
+    claims = [
+        *(c for name in runs for c in poster.claims_of_variant(name, runs[name], horizons[name])),
+        _claim_of_local_regrets(runs["damped"]),
+        *_claims_of_bounds(runs["printed"], replays["printed"].bounds()),
+    ]
+    if study.request.data is None:
+        ill = study.run("poster-regressors", {**keys["damped"], "data.regressors": "poster"})
+        claims += [_claim_of_signal(runs["damped"], "Gaussian H"), _claim_of_signal(ill, "its H")]
+        study.note("H has Gaussian entries, except in the run poster-regressors.")
+    study.note(f"printed is the poster's rule, in a ball of radius {radius:g}; damped is ours.")
+    poster.note_sampling(study, (run for each in horizons.values() for run in each))
+    study.finish("Signal estimation: Koppel, Jakubiec and Ribeiro", claims)
+
+
+def _claim_of_local_regrets(run: Outcome) -> Claim:
+    local = np.array(run.summary["regret"]["local"], dtype=np.float64)
+    return Claim(
+        "Poster",
+        "Global regret reflects the mean local regret",
+        "global regret / (N × the mean local regret)",
+        ratio(run["regret.global"], poster.NODES * float(np.nanmean(local))),
+        *around(1.0, 0.01),
+    )
+
+
+def _claims_of_bounds(run: Outcome, bounds: Bounds) -> list[Claim]:
+    return [
+        Claim(
+            "Lemma",
+            "Uncoordinated regret and slack are within their bound (printed)",
+            "their sum / the bound",
+            ratio(bounds.lemma, bounds.lemma_bound),
+            high=1.0,
+        ),
+        Claim(
+            "Theorem",
+            "Global regret is within its bound (printed)",
+            "global regret / the bound",
+            ratio(run["regret.global"], bounds.theorem_bound),
+            high=1.0,
+        ),
+    ]
+
+
+def _claim_of_signal(run: Outcome, regressors: str) -> Claim:
+    estimates = run.estimates("nodes")
+    return Claim(
+        "Poster",
+        f"The nodes estimate the signal x = 1 (damped, {regressors})",
+        "mean ‖x_i − x‖ / ‖x‖ at the end",
+        float(relative_distance(estimates, np.ones(estimates.shape[-1])).mean()),
+        high=0.25,
+    )
+
+
+def _regret_figure(runs: dict[str, Outcome], watched: dict[str, Watched]) -> Figure:
+    figure, panels = new_figure(len(runs), size=(5.4, 4.0), share=True)
+    for axes, (variant, run) in zip(panels, runs.items(), strict=True):
+        rounds, seen = np.arange(1, run.rounds + 1), watched[variant]
+        poster.draw_regret(axes, run, "nodes", "global, Reg/(N t)", color=INK, linewidth=1.4)
+        for node, regret, colour in zip(
+            seen.nodes, seen.local_regret.T, _NODE_COLOURS, strict=True
+        ):
+            label = f"local at node {node}, Reg/t"
+            axes.plot(rounds, regret / rounds, color=colour, linewidth=1.0, label=label)
+        poster.draw_regret(axes, run, "alone", "global without cooperation", linestyle="--")
+        axes.set_yscale("log")
+        label_axes(axes, "round t", "regret per round", f"Global and local regrets: {variant}")
+    add_legend(panels[0])
+    return figure
+
+
+def _consensus_figure(watched: dict[str, Watched], best: float) -> Figure:
+    """The poster's rounds above, and the whole run below."""
+    figure, panels = new_figure(2 * len(watched), columns=len(watched), size=(5.4, 3.0))
+    views = [(view, last) for last in (EARLY_ROUNDS, None) for view in watched.items()]
+    for axes, ((variant, seen), last) in zip(panels, views, strict=True):
+        values = seen.first_weight[:last]
+        rounds = np.arange(1, len(values) + 1)
+        for node, weight, colour in zip(seen.nodes, values.T, _NODE_COLOURS, strict=True):
+            axes.plot(rounds, weight, color=colour, linewidth=0.8, label=f"node {node}")
+        axes.axhline(best, label="batch learner", **LEARNERS["theory"])
+        if axes is not panels[0]:
+            axes.sharey(panels[0])
+        title = f"{variant}: {'the first rounds' if last else 'the whole run'}"
+        label_axes(axes, "round t", "first weight of x", title)
+    panels[0].autoscale(axis="y")
+    add_legend(panels[0], ncols=3, loc="lower right")
+    return figure

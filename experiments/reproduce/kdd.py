@@ -1,0 +1,143 @@
+"""The poster's online SVM, which learns to tell attacks from normal connections."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from peergrad.experiments.data.named import KDD_NEGATIVE
+from peergrad.experiments.reproduce import poster
+from peergrad.experiments.reproduce.claims import OURS, Claim, ratio
+from peergrad.experiments.reproduce.outcome import Outcome
+from peergrad.experiments.reproduce.study import Keys, Study
+from peergrad.learning.errors import InputError
+from peergrad.learning.scoring.objective import table_score
+from peergrad.learning.sources import Table
+from peergrad.monitor.figures.style import LEARNERS, add_legend, label_axes, new_figure
+
+QUICK_ROUNDS = 300
+SETTING = poster.SETTING | {"data.source": "kdd99", "model.loss": "hinge", "model.rho": 0.01}
+
+
+def reproduce(study: Study) -> None:
+    poster.check(study)
+    base = _setting(study)
+    one_pass = max(_rows(study, base) // poster.NODES, 1)
+    rounds = study.size("rounds", min(QUICK_ROUNDS, one_pass), one_pass)
+    keys = {name: {**base, "rounds": rounds, "algorithm.variant": name} for name in poster.COLOURS}
+    runs = {name: study.run(name, keys[name]) for name in keys}
+    averaged = study.run("averaged", keys["damped"] | {"algorithm.average": True, "regret": "off"})
+    others = (rounds // 16, rounds // 4) if study.request.full else ()
+    horizons = {name: poster.run_horizons(study, keys[name], runs[name], others) for name in runs}
+
+    classifiers = runs | {"damped, averaged": averaged}
+    split = "train" if averaged.experiment.dataset.test is None else "test"
+    reference = _centralized_accuracy(averaged)
+    study.save("regret", _regret_figure(runs))
+    study.save("distance", _distance_figure(runs))
+    study.save("accuracy", _accuracy_figure(classifiers, split, reference))
+    if study.request.full:
+        study.save("growth", poster.growth_figure(horizons))
+
+    claims = [
+        *(c for name in runs for c in poster.claims_of_variant(name, runs[name], horizons[name])),
+        *(
+            Claim(
+                "Poster",
+                f"Every node learns the attackers' profile ({name})",
+                f"the worst node's {split} accuracy",
+                run[f"{split}.accuracy"],
+                low=reference - 0.01,
+            )
+            for name, run in classifiers.items()
+        ),
+        _claim_of_window(study, keys["damped"], horizons["damped"][0]),
+    ]
+    study.note("printed is the poster's rule, with its hinge's sign mended; damped is ours.")
+    study.note(f"Accuracy is held to that of a centralized learner, {reference:.4f}, less 0.01.")
+    if split == "train":
+        study.note("Accuracy on the training rows flatters. Give corrected.gz with --test.")
+    poster.note_sampling(study, (run for each in horizons.values() for run in each))
+    study.finish("The online SVM: Koppel, Jakubiec and Ribeiro", claims)
+
+
+def _setting(study: Study) -> Keys:
+    sided = study.data_keys.keys() & {"data.positive", "data.negative"}
+    return SETTING | ({} if sided else {"data.negative": KDD_NEGATIVE}) | study.data_keys
+
+
+def _rows(study: Study, keys: Keys) -> int:
+    try:
+        rows = study.dataset(keys).rows
+    except InputError as error:
+        if study.request.data is not None or "could not download" not in str(error):
+            raise
+        raise InputError(
+            f"{str(error).splitlines()[0]}\n"
+            "Get kddcup.data_10_percent.gz and corrected.gz (KDD Cup 1999, in the UCI repository) "
+            "on a machine with a connection. Then run:\n"
+            "    peergrad reproduce kdd --data kddcup.data_10_percent.gz --test corrected.gz"
+        ) from None
+    if rows is None:
+        raise InputError("kdd needs rows to deal out: give --data a file, not a generated source.")
+    return rows
+
+
+def _centralized_accuracy(run: Outcome) -> float:
+    dataset = run.experiment.dataset
+    table = dataset.test or dataset.source
+    assert isinstance(table, Table)
+    return float(table_score(run.experiment.recipe.model, run.estimates("centralized"), table))
+
+
+def _claim_of_window(study: Study, keys: Keys, short: Outcome) -> Claim:
+    """The poster's loss costs t samples in round t, so it is run at the shortest horizon."""
+    value, measure = None, "needs --full"
+    if study.request.full:
+        rounds = short.rounds
+        window = study.run("window", {**keys, "rounds": rounds, "algorithm.window": rounds})
+        value, measure = ratio(window["regret.global"], short["regret.global"]), f"T = {rounds:,}"
+    return Claim(
+        OURS,
+        "The current sample serves as well as the poster's mean over all so far",
+        f"global regret with that mean / without; {measure}",
+        value,
+        low=0.9,
+    )
+
+
+def _regret_figure(runs: dict[str, Outcome]) -> Figure:
+    figure, (axes,) = new_figure()
+    for variant, run in runs.items():
+        poster.draw_regret(axes, run, "nodes", variant, color=poster.COLOURS[variant])
+    poster.draw_regret(axes, runs["damped"], "alone", "no cooperation")
+    axes.set_yscale("log")
+    label_axes(axes, "round t", "global regret / (N t)", "Regret of the online SVM")
+    add_legend(axes)
+    return figure
+
+
+def _distance_figure(runs: dict[str, Outcome]) -> Figure:
+    figure, (axes,) = new_figure()
+    for variant, run in runs.items():
+        marks, distances = run.curve("nodes", "relative_distance")
+        rounds = np.arange(1, run.rounds + 1)
+        mean = np.cumsum(np.interp(rounds, marks, distances)) / rounds
+        style = LEARNERS["nodes"] | {"color": poster.COLOURS[variant]}
+        axes.plot(rounds, mean, label=f"{variant}, mean over rounds so far", **style)
+        axes.plot(marks, distances, label=f"{variant}, in round t", **style | {"linewidth": 0.7})
+    axes.set_yscale("log")
+    title = f"Distance to the batch learner (from {len(marks):,} of {run.rounds:,} rounds)"
+    label_axes(axes, "round t", "mean ‖x_i − x*‖ / ‖x*‖", title)
+    add_legend(axes)
+    return figure
+
+
+def _accuracy_figure(runs: dict[str, Outcome], split: str, reference: float) -> Figure:
+    figure, (axes,) = new_figure()
+    for name, run in runs.items():
+        scores = np.sort(np.array(run.summary[split]["nodes"], dtype=np.float64))
+        colour = poster.COLOURS.get(name, LEARNERS["centralized"]["color"])
+        axes.plot(np.arange(1, len(scores) + 1), scores, ".-", label=name, color=colour)
+    axes.axhline(reference, label="centralized, averaged", **LEARNERS["theory"])
+    label_axes(axes, "nodes, from the worst", f"{split} accuracy", "Each node's final classifier")
+    add_legend(axes, loc="lower right")
+    return figure
