@@ -1,5 +1,6 @@
 """What a live run needs of a machine. docs/performance.md checks the model against measurement."""
 
+import os
 import resource
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +10,12 @@ import psutil
 
 from peergrad.deploy.limits import raise_descriptor_limit
 from peergrad.learning.errors import InputError
+from peergrad.learning.recipe import Recipe
 from peergrad.learning.sources import Table
 from peergrad.monitor.trial import Trial
 
+ROUND_S, MESSAGE_S, BYTE_S = 80e-6, 40e-6, 2e-9
+HEADER_BYTES = 64
 AGENT_BYTES = 6 * 2**20
 LINK_BYTES = 90 * 2**10  # two sockets, with their buffers
 NODE_COPIES = 12  # of the model: state, samples and temporaries
@@ -37,6 +41,26 @@ def this_machine() -> Machine:
     )
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def frame_bytes(recipe: Recipe) -> int:
+    """In lock-step. An async frame also has 8 bytes for each node of the network."""
+    algorithm = recipe.algorithm
+    vectors = set(algorithm.sends) - {*algorithm.node_counts, *algorithm.link_counts}
+    return HEADER_BYTES + len(vectors) * recipe.model.size * (4 if recipe.float32 else 8)
+
+
+def round_cpu_s(recipe: Recipe, degree: int) -> float:
+    """What one agent's round costs its machine, kernel included."""
+    return ROUND_S + degree * (MESSAGE_S + BYTE_S * frame_bytes(recipe))
+
+
+def descriptors(degree: int) -> int:
+    return AGENT_DESCRIPTORS + LINK_DESCRIPTORS * degree
+
+
 def memory_bytes(trial: Trial, nodes: Sequence[int]) -> int:
     recipe, algorithm, source = trial.recipe, trial.recipe.algorithm, trial.deal.source
     vector = 8 * recipe.model.size
@@ -53,10 +77,10 @@ def memory_bytes(trial: Trial, nodes: Sequence[int]) -> int:
 def check_fit(trial: Trial, nodes: Sequence[int], machine: Machine) -> None:
     """`nodes` are those that are to run on this machine."""
     degree = int(trial.network.degrees[list(nodes)].max(initial=0))
-    descriptors = max(LINK_DESCRIPTORS * degree, 2 * len(nodes)) + AGENT_DESCRIPTORS
+    files = max(descriptors(degree), AGENT_DESCRIPTORS + 2 * len(nodes))  # an agent, the supervisor
     for need, room, unit in (
         (memory_bytes(trial, nodes) // 2**20, machine.free_bytes // 2**20, "MB of free memory"),
-        (descriptors, machine.descriptors, "open files in one process (ulimit -n)"),
+        (files, machine.descriptors, "open files in one process (ulimit -n)"),
         (AGENT_THREADS * len(nodes), machine.threads, "threads (ulimit -u)"),
         (len(nodes), PORTS, "ports"),
     ):

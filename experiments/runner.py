@@ -4,7 +4,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -23,18 +23,20 @@ from peergrad.monitor.folder import RunFolder, strict
 from peergrad.monitor.scoring import Ending, Score, Scorer
 from peergrad.monitor.summary import summarize
 
+RUNS = Path("runs")
+
 
 def fresh_folder(name: str) -> Path:
     """runs/<time>-<name>, made here so that two runs in one second get one each."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)[:40]}"
-    path, number = Path("runs", stem), 1
+    path, number = RUNS / stem, 1
     while True:
         try:
             path.mkdir(parents=True)
             return path
         except FileExistsError:
             number += 1
-            path = Path("runs", f"{stem}-{number}")
+            path = RUNS / f"{stem}-{number}"
         except OSError:
             return path  # making the run folder says why
 
@@ -63,6 +65,7 @@ class Run:
         if not self._resume:
             folder.check_free()
         with ExitStack() as held:
+            held.callback(self._remove_if_unused)
             if self.experiment.scenario.engine == "live":
                 self._fleet = held.enter_context(self._make_fleet())
                 self._fleet.check(trial)
@@ -73,6 +76,12 @@ class Run:
             folder.write_network(trial.network)
             self._held = held.pop_all()
         return self
+
+    def _remove_if_unused(self) -> None:
+        """A refused run leaves no empty folder in runs/."""
+        if self.folder.path.parent == RUNS:
+            with suppress(OSError):
+                self.folder.path.rmdir()
 
     def __exit__(self, *_: object) -> None:
         self._held.close()

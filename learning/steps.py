@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from peergrad.learning.arrays import Array
+import numpy as np
+
+from peergrad.learning.arrays import Array, Ints
 
 FLOOR_OF_ENDLESS_RUNS = 0.1  # times 1/L
 
@@ -20,6 +22,9 @@ class StepRule:
 
     def __call__(self, round_: float) -> float:
         return max(self.floor, self.mu / math.pow(round_ + self.offset, self.power))
+
+    def sizes(self, rounds: Ints) -> Array:
+        return np.maximum(self.floor, self.mu / (rounds + float(self.offset)) ** self.power)
 
 
 def curvature_bound(rho: float, smoothness: float, mean_square_norm: float) -> float:

@@ -14,11 +14,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from peergrad.learning.arrays import Array, Ints
-from peergrad.learning.scoring.risk import MAX_THEORY_SIZE, Curvature
+from peergrad.learning.scoring.risk import MAX_THEORY_SIZE, Curvature, chunks
 from peergrad.learning.steps import StepRule
 
 CURVES = ("theory", "paper", "asymptote")
 MAX_RECURSION_WORK = 2e8
+MAX_RECURSION_ROUNDS = 10_000_000
 FINE_ENOUGH_STATES = 1024
 
 
@@ -61,6 +62,8 @@ def predict(
 
     if eigenvalues is None:
         reasons["theory"] = "the recursion needs symmetric weights"
+    elif last > MAX_RECURSION_ROUNDS:
+        reasons["theory"] = f"the recursion is followed for {MAX_RECURSION_ROUNDS:,} rounds at most"
     else:
         theory = _recursion(curvature, step, eigenvalues, initial_error, at)
         if not np.isfinite(theory).all():
@@ -133,11 +136,12 @@ def _recursion(
     marks, places = np.unique(at, return_inverse=True)
     excess, done = np.empty(len(marks)), 0
     for place, mark in enumerate(marks.tolist()):
-        for round_ in range(done + 1, mark + 1):
-            mu = step(round_)
-            power *= (1 - mu * lambdas) ** 2
-            power += mu**2 * noise
-            power *= keep
+        for part in chunks(mark - done, power.size):
+            # Many rounds at once, latest first: each one's noise shrinks through those after it.
+            mu = step.sizes(np.arange(done + 1, mark + 1)[part][::-1])[:, None, None]
+            shrink = np.cumprod(keep * (1 - mu * lambdas) ** 2, axis=0)
+            fresh = mu[0] ** 2 + (mu[1:] ** 2 * shrink[:-1]).sum(axis=0)
+            power = shrink[-1] * power + keep * noise * fresh
         excess[place], done = repeats @ power @ lambdas / (2 * nodes), mark
     return excess[places]
 

@@ -1,0 +1,1 @@
+"""Speed, scale and fault measurements. Run `python -m benchmarks` on an idle machine."""

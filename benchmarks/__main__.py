@@ -1,0 +1,29 @@
+"""Prints every figure of docs/performance.md. Name some groups to run only those."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import costs, scale, soak, speed
+from benchmarks.measure import Bench
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        *(speed.wire, speed.wide, speed.start, speed.dashboard, speed.batch),
+        *(scale.poster, scale.internet, scale.growth, costs.model, soak.soak),
+    )
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
+parser.add_argument("--runs", type=int, default=5, help="interleaved runs of each contender")
+arguments = parser.parse_args()
+if unknown := set(arguments.groups) - set(GROUPS):
+    parser.error(f"no group {unknown.pop()!r}; choose from {', '.join(GROUPS)}")
+public_files = os.environ.get("PEERGRAD_TEST_DATA")
+with tempfile.TemporaryDirectory() as scratch:
+    bench = Bench(arguments.runs, Path(scratch), Path(public_files) if public_files else None)
+    for name in arguments.groups or GROUPS:
+        GROUPS[name](bench)

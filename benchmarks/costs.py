@@ -1,0 +1,45 @@
+"""The cost model of deploy/cost.py beside measurement."""
+
+import statistics
+
+from benchmarks.measure import MB, Bench, processes, run
+from peergrad.deploy import cost
+from peergrad.experiments.prepare import prepare
+from peergrad.experiments.scenario import load_scenario
+
+CASES = [  # nodes, degree, features, rounds
+    (8, 2, 500, 6000),
+    (32, 2, 16, 2000),
+    (32, 16, 16, 600),
+    (32, 8, 2000, 400),
+    (100, 6, 500, 300),
+    (8, 2, 50_000, 300),
+]
+
+
+def _footprint(_, events) -> tuple[float, float]:
+    agents = processes(events, "agent")
+    memory = statistics.mean(agent.memory_full_info().pss for agent in agents)
+    return memory, statistics.mean(agent.num_fds() for agent in agents)
+
+
+def model(bench: Bench) -> None:
+    """Once each: these are checks of a rough model, and not ratios to defend."""
+    print("nodes degree features; then model/measured for an agent: µs, bytes, descriptors, MB")
+    for nodes, degree, features, rounds in CASES:
+        keys = {"graph.kind": "regular", "graph.nodes": nodes, "graph.degree": degree}
+        keys |= {"data.dim": features, "rounds": rounds, "regret": "off"}
+        trial = prepare(load_scenario(overrides=keys)).trial(0)
+        result = run(keys, sample=_footprint)
+        memory, descriptors = map(max, zip(*result.samples, strict=True))
+        cores = cost.cores()
+        pairs = [
+            (1e6 * cost.round_cpu_s(trial.recipe, degree), 1e6 * cores / nodes / result.rate),
+            (
+                degree * cost.frame_bytes(trial.recipe),
+                result.summary["messages"]["bytes"] / nodes / rounds,
+            ),
+            (cost.descriptors(degree), descriptors),
+            (cost.memory_bytes(trial, range(nodes)) / nodes / MB, memory / MB),
+        ]
+        print(nodes, degree, features, *(f"{a:,.1f}/{b:,.1f}" for a, b in pairs), sep="  ")

@@ -1,0 +1,101 @@
+import struct
+import zlib
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from peergrad.protocol.frames import Codec, Estimate, Hello
+from peergrad.protocol.packing import MalformedError
+
+SIZE = 5
+counts = st.integers(0, 2**53)
+vectors = arrays(np.float64, SIZE, elements=st.floats(-1e30, 1e30))
+
+
+def codec(run="run", float32=False, tally=0):
+    return Codec(run, SIZE, vectors=2, counts=1, float32=float32, tally=tally)
+
+
+def an_estimate(first=None):
+    first = np.arange(5.0) if first is None else first
+    return Estimate(3, 1, 2, 7, 9, [first, np.ones(SIZE)], None, [4.0])
+
+
+def by_the_manual(header, body=b""):
+    """A frame built from docs/protocol.md alone."""
+    packed = msgpack.packb(header)
+    rest = struct.pack("<I", len(packed)) + packed + bytes(-len(packed) % 8) + body
+    return struct.pack("<I", zlib.crc32(rest)) + rest
+
+
+@given(st.tuples(*[counts] * 5), vectors, vectors, st.booleans(), st.booleans())
+def test_an_estimate_comes_back_as_it_was_sent(numbers, first, second, float32, tallied):
+    tally = np.array([4, 0, 2**40]) if tallied else None
+    own = codec(float32=float32, tally=3 * tallied)
+    data = own.encode(Estimate(*numbers, [first, second], tally, [2.0]))
+    back = own.decode(data)
+    assert len(data) <= own.max_frame_bytes
+    assert (back.sender, back.incarnation, back.addressee, back.serial, back.round) == numbers
+    wire = np.float32 if float32 else np.float64
+    np.testing.assert_array_equal(back.vectors, [first.astype(wire), second.astype(wire)])
+    np.testing.assert_array_equal(back.tally, tally)
+    assert back.counts == [2.0]
+
+
+@pytest.mark.parametrize("offered", [[], [np.full(SIZE, 0.1), np.full(SIZE, 0.2)]])
+def test_a_hello_keeps_full_precision_on_a_float32_wire(offered):
+    own = codec(float32=True)
+    back = own.decode(own.encode(Hello(1, 2, 3, 4, 5, offered, None, "done", "tcp://a:1", True, 2)))
+    assert (back.phase, back.address, back.asks, back.seconds) == ("done", "tcp://a:1", True, 2)
+    np.testing.assert_array_equal(back.vectors, offered)
+
+
+def test_the_bytes_are_those_of_the_manual():
+    body = struct.pack("<10d", 0, 1, 2, 3, 4, 1, 1, 1, 1, 1)
+    assert codec().encode(an_estimate()) == by_the_manual([1, "run", 0, 3, 1, 2, 7, 9, [4.0]], body)
+
+
+def test_every_flipped_bit_and_every_truncation_is_rejected():
+    data = codec().encode(an_estimate())
+    whole = int.from_bytes(data, "little")
+    flipped = [(whole ^ 1 << bit).to_bytes(len(data), "little") for bit in range(8 * len(data))]
+    for damaged in (*flipped, *(data[:cut] for cut in range(len(data))), data + bytes(8)):
+        with pytest.raises(MalformedError):
+            codec().decode(damaged)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e200])
+def test_a_value_that_is_not_finite_is_rejected(value):
+    with pytest.raises(MalformedError, match="finite"), np.errstate(all="ignore"):
+        codec().decode(codec().encode(an_estimate(np.array([0, 1, value, 3, 4]))))
+
+
+def test_another_runs_frame_is_rejected():
+    with pytest.raises(MalformedError, match="another run"):
+        codec().decode(codec("other").encode(an_estimate()))
+
+
+anything = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers(-(2**63), 2**64 - 1) | st.text(),
+    lambda inner: st.lists(inner, max_size=5) | st.dictionaries(st.text(), inner, max_size=2),
+    max_leaves=8,
+)
+
+
+@pytest.mark.parametrize("place", range(9))
+@pytest.mark.parametrize("own", [[4.0], ["learning", "tcp://a:1", False, 1.0]])
+@given(value=anything)
+def test_a_header_with_a_good_checksum_gives_sound_fields_or_is_rejected(place, own, value):
+    header = [1, "run", len(own) // 4, 3, 1, 2, 7, 9, own]
+    header[place] = value
+    try:
+        frame = codec().decode(by_the_manual(header, bytes(80)))
+    except MalformedError:
+        return
+    numbers = (frame.sender, frame.incarnation, frame.addressee, frame.serial, frame.round)
+    assert all(type(number) is int and 0 <= number <= 2**53 for number in numbers)
+    assert np.isfinite(frame.counts if isinstance(frame, Estimate) else frame.seconds).all()
