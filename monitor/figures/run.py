@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from peergrad.learning.errors import InputError
+from peergrad.monitor.curves import NODES_WITH_ROWS
 from peergrad.monitor.figures.faults import fault_spans, mark_faults
 from peergrad.monitor.figures.style import (
     LEARNERS,
     MUTED,
     add_legend,
+    fitted,
     label_axes,
     new_figure,
     series_style,
@@ -24,8 +26,8 @@ from peergrad.monitor.results import RunCurves, read_events
 Events = Sequence[dict[str, Any]]
 
 _LEARNER_LABELS = {"paper": "paper's formula"}
-_LEGEND_ROWS = 14
-_ROUNDING = 1e-16  # of the largest value: a log axis stops there
+_ENTRIES_INSIDE = 5  # a longer legend would hide curves, and goes below them
+_ROUNDING = 1e-18  # of the largest value: a log axis stops there
 
 
 def plot_run(folder: RunFolder, metric: str = "excess_risk", axes: Axes | None = None) -> Figure:
@@ -51,15 +53,23 @@ def plot_curves(curves: RunCurves, events: Events, metric: str, axes: Axes | Non
     if curves.trials <= 1 and (each := curves.of_each_node(metric)).shape[1] > 1:
         count = each.shape[1]
         faint = {"linewidth": 0.6, "alpha": max(0.08, 0.9 / count**0.5), "zorder": 1}
-        entries["each node"] = axes.plot(each.index, each, **LEARNERS["nodes"] | faint)[0]
+        label = "each node" if count < NODES_WITH_ROWS else f"the first {count} nodes"
+        entries[label] = axes.plot(each.index, each, **LEARNERS["nodes"] | faint)[0]
     _finish(axes, metric, drawn, entries, events, curves.last_round)
     return figure_of(axes)
 
 
 def plot_runs(
-    runs: Mapping[str, RunCurves], metric: str, events: Events = (), axes: Axes | None = None
+    runs: Mapping[str, RunCurves],
+    metric: str,
+    events: Events = (),
+    axes: Axes | None = None,
+    title: str = "",
 ) -> Figure:
-    """Each run's nodes under its label, and any baseline that all of them share."""
+    """Each run's nodes under its label, and any baseline that all of them share.
+
+    `title` heads the legend.
+    """
     axes = axes or new_figure()[1][0]
     entries, drawn = dict[str, Any](), list[pd.Series]()
     for number, (label, curves) in enumerate(runs.items()):
@@ -72,7 +82,7 @@ def plot_runs(
             style = {"color": MUTED, "linestyle": dashes, "linewidth": 1.2, "zorder": 4}
             (entries[f"{learner} (all runs)"],) = axes.plot(first.index, first, **style)
             drawn.append(first)
-    _finish(axes, metric, drawn, entries, events, max(c.last_round for c in runs.values()))
+    _finish(axes, metric, drawn, entries, events, max(c.last_round for c in runs.values()), title)
     return figure_of(axes)
 
 
@@ -102,15 +112,14 @@ def _finish(
     entries: dict[str, Any],
     events: Events,
     last_round: int,
+    title: str = "",
 ) -> None:
     values = np.concatenate([[], *drawn])
     positive = values[values > 0]
     falls = "regret" not in metric and "accuracy" not in metric
     if falls and len(positive) and positive.max() > 5 * positive.min():
         axes.set_yscale("log", nonpositive="clip")
-        if (
-            floor := max(positive.max(), 1.0) * _ROUNDING
-        ) > positive.min() and floor < positive.max():
+        if positive.min() < (floor := positive.max() * _ROUNDING):
             axes.set_ylim(floor, 3 * positive.max())
     # On a log axis of rounds, a fault late in the run would be a sliver.
     late = any(span.start > last_round / 10 for span in fault_spans(events, last_round))
@@ -119,4 +128,9 @@ def _finish(
     entries |= mark_faults(axes, events, last_round)
     axes.margins(x=0.01)
     label_axes(axes, "round", metric.replace("_", " "))
-    add_legend(axes, entries, ncols=1 + len(entries) // _LEGEND_ROWS)
+    if len(entries) <= _ENTRIES_INSIDE:
+        add_legend(axes, entries, title, loc="best")
+    else:
+        across = int(np.clip(80 // (8 + max(len(fitted(label)) for label in entries)), 1, 4))
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "columnspacing": 1.2}
+        add_legend(axes, entries, title, ncols=across, **below)

@@ -1,0 +1,54 @@
+"""Running one cell, in whichever process it was sent to."""
+
+import threading
+import tomllib
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from peergrad.experiments.data.dataset import Dataset, load_data
+from peergrad.experiments.prepare import Experiment, prepare, task_of
+from peergrad.experiments.runner import Run
+from peergrad.experiments.scenario import scenario_from
+from peergrad.learning.errors import PeergradError
+from peergrad.monitor.folder import RunFolder
+
+_POLL_S = 0.1
+
+
+class Preparer:
+    """Keeps the last data set, which neighbouring cells mostly share."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[object, Dataset] | None = None
+
+    def prepare(self, toml: str) -> Experiment:
+        scenario = scenario_from(tomllib.loads(toml))
+        wanted = (scenario.data, task_of(scenario), scenario.seed)
+        if not (self._kept and self._kept[0] == wanted):
+            self._kept = None  # never two in memory
+            self._kept = wanted, load_data(*wanted)
+        return prepare(scenario, self._kept[1])
+
+
+def run_cell(toml: str, path: Path, preparer: Preparer, unwanted: Callable[[], bool]) -> str | None:
+    """Make a run folder at `path`. Gives the error, if there was one before the summary."""
+    over = threading.Event()
+
+    def stop_if_unwanted(run: Run) -> None:
+        while not over.wait(_POLL_S):
+            if unwanted():
+                run.helm.interrupted.set()
+
+    try:
+        with Run(preparer.prepare(toml), RunFolder(path)) as run:
+            threading.Thread(target=stop_if_unwanted, args=(run,), daemon=True).start()
+            run.execute()
+    except PeergradError as error:
+        return str(error)
+    except Exception as error:  # a user's own loss or algorithm may raise anything
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return f"{error!r} in {Path(place.filename).name}, line {place.lineno}"
+    finally:
+        over.set()
+    return None

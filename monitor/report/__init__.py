@@ -1,0 +1,1 @@
+"""report.html, and the stored runs and sweeps that it is made from."""

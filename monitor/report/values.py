@@ -1,0 +1,61 @@
+"""Summaries and scenarios as flat rows, and their values as text."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+Row = dict[str, Any]  # by dotted key
+#: Holds a summary to a scenario's [expect] table. For each line: key, threshold, value, met.
+Judge = Callable[[Mapping[str, str], Mapping[str, Any]], Sequence[tuple[str, str, Any, bool]]]
+
+ERROR = "standard_error."  # before a key, for its standard error over the trials
+_LISTS = ("excess_risk.nodes", "regret.local", "train.nodes", "test.nodes")  # even when null
+
+
+def flat(table: Mapping[str, Any], above: str = "") -> Row:
+    """Nested tables under dotted keys. A list of tables is numbered, as in faults.0.kind."""
+    row: Row = {}
+    for name, value in table.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = {str(place): entry for place, entry in enumerate(value)}
+        row |= flat(value, f"{above}{name}.") if isinstance(value, dict) else {above + name: value}
+    return row
+
+
+def scalars(summary: Mapping[str, Any]) -> Row:
+    return {
+        key: value
+        for key, value in flat(summary).items()
+        if not isinstance(value, list) and key not in _LISTS
+    }
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def typed(value: object) -> str:
+    """A scenario's value, as one would type it."""
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={typed(value)}" for key, value in settings.items())
+
+
+def rounded(value: Any) -> str:
+    """A result, to the digits that a reader wants."""
+    if not is_number(value):
+        return "–" if value is None else typed(value)
+    whole = isinstance(value, int) or 1000 <= abs(value) < 1e9
+    return f"{value:,.0f}" if whole else f"{value:.4g}"
+
+
+def measured(row: Row, key: str) -> str:
+    """A result, with its standard error if it has one."""
+    value, error = row.get(key), row.get(ERROR + key)
+    if not (is_number(value) and error and error > 1e-12 * abs(row[key])):
+        return rounded(value)
+    return f"{rounded(value)} ± {rounded(float(f'{error:.2g}'))}"
