@@ -9,6 +9,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from peergrad.coordinator.network import Network
 from peergrad.experiments.scenario.faults import FaultEntry, Time, parse_fault
@@ -23,6 +24,7 @@ from peergrad.protocol.messages import Steer
 LEAD_S = 0.15  # for an order to reach every agent
 MIN_PACE, MAX_PACE = 0.01, 1e6
 _TEMPO_SAMPLES = 8
+_UNMEASURED_RATE = 5000.0  # rounds a second
 _SAMPLE_S = 0.2
 _STALE_S = 1.0  # news older than this means a stall, and is not projected further
 
@@ -51,20 +53,17 @@ class Tempo:
         self.round, self._heard_at = round_, now
         if not self._samples or now - self._samples[-1][0] >= _SAMPLE_S:
             self._samples.append((now, round_))
-            samples = [*self._samples]
             # The fastest stretch: too long a lead only delays a fault, and too short splits it.
-            rates = [
-                (b - a) / (u - t) for (t, a), (u, b) in zip(samples, samples[1:], strict=False)
-            ]
+            rates = [(b - a) / (u - t) for (t, a), (u, b) in pairwise(self._samples)]
             self._rate = max(rates if len(rates) > 1 else [*rates, self._rate])
 
     def restart(self, rate: float, now: float) -> None:
-        """After a hold or a change of pace, which make the past no guide."""
+        """After a hold or a change of pace, which make the past no guide. 0 is unknown."""
         self._samples.clear()
         self._rate, self._heard_at = rate, now
 
     def rate(self, pace: float | None) -> float:
-        return min(self._rate or pace or 0.0, pace or math.inf)
+        return min(self._rate or _UNMEASURED_RATE, pace or math.inf)
 
     def round_at(self, when: float, pace: float | None) -> int:
         """The last round that any node may have begun by then."""
@@ -123,9 +122,8 @@ class Steering:
         if steer.held and not before.held:
             self._held_at = now
         elif steer != before:
-            rate = self._tempo.rate(before.pace)
             faster = (steer.pace or math.inf) > (before.pace or math.inf)
-            self._tempo.restart(min(steer.pace or math.inf, 10 * rate) if faster else rate, now)
+            self._tempo.restart(0.0 if faster else self._tempo.rate(before.pace), now)
 
     def _soon(self, now: float) -> Moment:
         """The first moment that every agent can still keep to."""

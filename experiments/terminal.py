@@ -4,15 +4,17 @@ import signal
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from peergrad.experiments.attach import dashboard, feed_of, on_a_terminal
 from peergrad.experiments.expect import check
 from peergrad.experiments.fleets import choose_fleet
+from peergrad.experiments.helmsman import steerable
 from peergrad.experiments.prepare import prepare
 from peergrad.experiments.runner import Run, fresh_folder
 from peergrad.experiments.scenario import Scenario, load_scenario
@@ -23,6 +25,7 @@ from peergrad.monitor.folder import RunFolder
 from peergrad.monitor.text import printable
 
 EXPECTATION_MISSED, INTERRUPTED = 3, 130
+WATCHED_PACE = 100.0  # rounds a second, for the default run under the dashboard
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ def run(request: Request) -> int:
     """The exit status."""
     started_at = _process_started_at()
     scenario, folder = _scenario_and_folder(request)
+    live = scenario.engine == "live"
+    watched = live and not request.headless and on_a_terminal()
+    if watched and _is_default(request, scenario):
+        scenario = scenario.with_values({"pace": WATCHED_PACE})
     if request.resume and folder:
         summary = folder.read_json(folder.summary)
         if summary and summary["status"] == "finished":
@@ -62,12 +69,13 @@ def run(request: Request) -> int:
             experiment, folder, bool(request.resume), started_at, make_fleet, request.prometheus
         ) as running,
         _interrupts_reach(running),
+        steerable(running) if live else nullcontext(),
         ThreadPoolExecutor(1) as pool,
     ):
         print(printable(_opening_line(running)), flush=True)
         outcome = pool.submit(running.execute)
         try:
-            _show(running, outcome, request)
+            (_show_dashboard if watched else _show_rows)(running, outcome)
         except BaseException:  # such as a closed pipe
             running.helm.interrupted.set()
             raise
@@ -91,7 +99,28 @@ def _scenario_and_folder(request: Request) -> tuple[Scenario, RunFolder | None]:
     return scenario, folder
 
 
-def _show(running: Run, outcome: "Future[dict[str, Any]]", request: Request) -> None:
+def _is_default(request: Request, scenario: Scenario) -> bool:
+    """Whether nobody chose a scenario, data or a pace."""
+    chosen = request.scenario or request.resume or "source" in scenario.data.model_fields_set
+    return not chosen and scenario.pace is None
+
+
+def _show_dashboard(running: Run, outcome: "Future[dict[str, Any]]") -> None:
+    """It stays open at the end only for someone who has pressed a key, so no script waits."""
+    interrupted = running.helm.interrupted
+
+    def closes(touched: bool) -> bool:
+        over = outcome.done() and (not touched or outcome.exception() is not None)
+        return over or interrupted.is_set()
+
+    with ExitStack() as stack:
+        dashboard(feed_of(running.folder, running.experiment.scenario, stack), closes).show()
+    if not outcome.done():
+        interrupted.set()
+        print("Stopping, and scoring what was learned.", flush=True)
+
+
+def _show_rows(running: Run, outcome: "Future[dict[str, Any]]") -> None:
     trials = running.experiment.scenario.trials
     follow(
         running.folder,

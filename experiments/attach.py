@@ -1,0 +1,123 @@
+"""Reaching a run from another shell: by its folder, or a hand-started network by its address."""
+
+import fcntl
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from peergrad.experiments.control_socket import reach
+from peergrad.experiments.fault_words import parse_order
+from peergrad.experiments.scenario import Scenario, load_scenario
+from peergrad.experiments.steering import listing
+from peergrad.learning.errors import InputError
+from peergrad.monitor.closing import closing_lines
+from peergrad.monitor.dashboard.feeds import Feed, LiveFeed, ReplayFeed
+from peergrad.monitor.dashboard.picture import Picture, network_from
+from peergrad.monitor.dashboard.tables import fault_state
+from peergrad.monitor.excerpts import read_excerpt
+from peergrad.monitor.folder import RunFolder
+from peergrad.monitor.text import printable
+from peergrad.protocol.control import Client, Look, Read, Situation
+
+if TYPE_CHECKING:
+    from peergrad.monitor.dashboard.app import Dashboard
+
+
+def on_a_terminal() -> bool:
+    """Whether a dashboard can be drawn and hear keys: not in a pipe, nor in a background job."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and sys.stderr.isatty()):
+        return False
+    with suppress(OSError):  # a terminal that controls no process has no background
+        if os.tcgetpgrp(sys.stdin.fileno()) != os.getpgrp():
+            return False
+    return os.environ.get("TERM") != "dumb"
+
+
+def dashboard(feed: Feed, closes: Callable[[bool], bool] = lambda _: False) -> "Dashboard":
+    from peergrad.monitor.dashboard.app import Dashboard  # Textual is slow to import
+
+    return Dashboard(feed, parse_order, closes)
+
+
+def give_order(run: str, words: list[str], keys: Path | None) -> list[str]:
+    """The lines to print."""
+    with _remote(run, keys) if "://" in run else reach(_folder(run, keys)) as client:
+        order = parse_order(words, network_from(client.read(Read("network.json")).data).names)
+        situation = client.ask(order)
+    lines = _listing(situation) if order == Look() else [situation.done]
+    return [printable(line) for line in lines]
+
+
+def watch(run: str, keys: Path | None) -> None:
+    with ExitStack() as stack:
+        folder = None if "://" in run else _folder(run, keys)
+        if not on_a_terminal():
+            raise InputError(
+                "watch draws on a terminal, and this is none.\n"
+                "Use `peergrad report` for a page, or read the run's metrics.csv."
+            )
+        if folder:
+            feed = feed_of(folder, load_scenario(folder.scenario), stack)
+        else:
+            client = stack.enter_context(_remote(run, keys))
+            client.ask(Look())  # a wrong address or key is told before the screen is taken
+            feed = LiveFeed(Picture(run), client.read, client.ask)
+        dashboard(feed).show()
+    if folder and not _is_running(folder) and (summary := folder.read_json(folder.summary)):
+        print(*closing_lines(summary), sep="\n")
+    elif isinstance(feed, LiveFeed) and feed.picture.situation.held:
+        print("The run is still held. `peergrad fault RUN resume` lets it go on.")
+
+
+def feed_of(folder: RunFolder, scenario: Scenario, stack: ExitStack) -> Feed:
+    """Attached to the run in this folder, or else its replay."""
+    read = partial(read_excerpt, folder)
+    picture = Picture(scenario.algorithm.name or "", scenario.rounds, scenario.trials)
+    network = network_from(read(Read("network.json")).data)
+    picture.situation = Situation(faults=listing(scenario.faults, network))
+    try:
+        client = stack.enter_context(reach(folder))
+    except InputError as error:
+        if _is_running(folder):
+            return LiveFeed(picture, read, refusal=str(error))
+        if not folder.metrics.exists():
+            raise InputError(f"{folder.path} has no metrics.csv: nothing to replay.") from None
+        return ReplayFeed(picture, read)
+    return LiveFeed(picture, read, client.ask)
+
+
+def _folder(run: str, keys: Path | None) -> RunFolder:
+    if keys:
+        raise InputError("--keys goes with an address such as tcp://host:port, not with a folder.")
+    return RunFolder.existing(run)
+
+
+def _remote(address: str, keys: Path | None) -> Client:
+    from peergrad.experiments.owner import connect
+
+    return connect(address, keys)
+
+
+def _is_running(folder: RunFolder) -> bool:
+    """Whether a launcher holds the folder's lock."""
+    descriptor = os.open(folder.path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def _listing(situation: Situation) -> list[str]:
+    pace = f"pace {situation.pace:g} rounds/s" if situation.pace else "full speed"
+    lines = [f"round {situation.round:,}, {pace}{', held' * situation.held}"]
+    for each in situation.faults:
+        state = fault_state(each.fault, situation.round + 1, situation.seconds)
+        lines.append(f"{each.fault.key:>3}  {state:<7} {each.what} {each.when}".rstrip())
+    return lines if situation.faults else [*lines, "no faults"]

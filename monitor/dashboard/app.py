@@ -1,0 +1,312 @@
+"""The dashboard's screen: its layout, its keys, and when each panel is drawn."""
+
+import asyncio
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, TypeVar
+
+from rich.text import Text
+from textual import events
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.widgets import Input, Label
+
+from peergrad.coordinator.layout import layout
+from peergrad.learning.errors import InputError, PeergradError, RunError
+from peergrad.monitor.dashboard import sketch
+from peergrad.monitor.dashboard.feeds import Feed, ReplayFeed
+from peergrad.monitor.dashboard.headline import gain_line, progress_line, rule
+from peergrad.monitor.dashboard.keys import KEYS, footer, help_lines
+from peergrad.monitor.dashboard.orders import Orders, change_pace
+from peergrad.monitor.dashboard.painter import Painter
+from peergrad.monitor.dashboard.widgets import Panel
+from peergrad.monitor.text import printable
+from peergrad.protocol.control import Heal, Hold, Inject, Name, Order, Pace
+
+REFRESH_S = 0.25
+PLOT_DUTY = 0.02  # of one core: plotext is slow, and the agents need the cores
+MESSAGE_S = 6.0
+
+T = TypeVar("T")
+Parser = Callable[[Sequence[str], Sequence[Name]], Order]
+_PROMPTS = {"loss": "Loss on {}, such as 30%:", "delay": "Delay on {}, such as 3 (rounds) or 50ms:"}
+_URGENT = ("next_table", "quit")  # Textual has its own use for these keys
+_PANELS = ("top", "plot", "events", "rows", "graph", "sheet", "message", "keys")
+
+
+class Dashboard(App[None]):
+    CSS = """
+    Screen, Input, Input:focus { background: ansi_default; color: ansi_default; }
+    Screen { overflow: hidden hidden; }
+    #top { height: 2; }
+    #panels, #sheet { height: 1fr; }
+    #left { width: 1fr; margin-right: 1; }
+    #right { width: 40%; min-width: 35; max-width: 64; }
+    #plot { height: 3fr; }
+    #events { height: 1fr; max-height: 12; }
+    #rows, #graph { height: 1fr; }
+    #message, #keys, #asking { height: 1; }
+    #sheet, #asking { display: none; }
+    Label { padding: 0 1; text-style: bold; }
+    Input, Input:focus { height: 1; width: 1fr; border: none; padding: 0; background-tint: 0%; }
+    Input > .input--cursor { background: ansi_default; color: ansi_default; text-style: reverse; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(key.keys, key.action, priority=key.action in _URGENT) for key in KEYS
+    ]
+    AUTO_FOCUS = None
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(
+        self, feed: Feed, parse: Parser, closes: Callable[[bool], bool] = lambda _: False
+    ) -> None:
+        """`closes(touched)` says when to leave unasked, given whether any key was pressed."""
+        super().__init__(ansi_color=True)
+        self.feed, self.picture, self._parse, self._closes = feed, feed.picture, parse, closes
+        self.painter = Painter(feed.picture, colour=not self.no_color)
+        self.panels = {name: Panel(name) for name in _PANELS}
+        self._replay = isinstance(feed, ReplayFeed)
+        self._thread = ThreadPoolExecutor(1)
+        self._touched = False
+        self._sheet: str | None = None  # what covers the panels: the help or the event log
+        self._asking = ""
+        self._message, self._message_until = Text(), 0.0
+        self._drawn: dict[str, object] = {}
+        self._plot_due = 0.0
+        self._failure: PeergradError | None = None
+
+    def show(self) -> None:
+        """Until the viewer leaves. The terminal is as it was afterwards."""
+        self.run()
+        if self._failure or self.return_code:
+            raise self._failure or RunError("The dashboard failed.")
+
+    def compose(self) -> ComposeResult:
+        top, plot, log, rows, graph, sheet, message, keys = self.panels.values()
+        yield top
+        yield Horizontal(
+            Vertical(plot, log, id="left"), Vertical(rows, graph, id="right"), id="panels"
+        )
+        yield from (sheet, message)
+        yield Horizontal(Label(markup=False), Input(disabled=True), id="asking")
+        yield keys
+
+    def on_mount(self) -> None:
+        self.run_worker(self._follow())
+
+    def on_unmount(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    async def on_event(self, event: events.Event) -> None:
+        self._touched |= isinstance(event, events.Key)
+        await super().on_event(event)
+
+    async def _aside(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.wrap_future(self._thread.submit(work, *arguments))
+
+    async def _follow(self) -> None:
+        try:
+            while not self._closes(self._touched):
+                news = await self._aside(self.feed.fetch)
+                self.feed.take(news, time.monotonic())
+                if not news.more:
+                    self._paint()
+                    await self._lay_out()
+                    await asyncio.sleep(REFRESH_S)
+        except PeergradError as error:
+            self._failure = error
+        self.exit()
+
+    async def _lay_out(self) -> None:
+        network = self.picture.network
+        small = network and network.nodes <= sketch.MAX_NODES and network.edges <= sketch.MAX_LINKS
+        if small and self.painter.positions is None:
+            self.painter.positions = await self._aside(layout, network)
+
+    def _paint(self) -> None:
+        painter, panels, width = self.painter, self.panels, self.size.width
+        nodes = painter.look()
+        top = [
+            progress_line(self.picture, self._replay, width),
+            gain_line(self.picture, nodes, width),
+        ]
+        panels["top"].show(top)
+        panels["keys"].show([footer(self._replay, width)])
+        panels["message"].show([Text(" ") + self._news()])
+        if self._sheet == "help":
+            panels["sheet"].show([rule(Text("help", "bold"), "esc closes", width), *help_lines()])
+        elif self._sheet:
+            panels["sheet"].show(painter.events(panels["sheet"].room))
+        elif all(min(panels[name].room) > 0 for name in ("plot", "rows", "graph")):
+            panels["rows"].show(painter.rows(panels["rows"].room))
+            panels["events"].show(painter.events(panels["events"].room))
+            if self._changed("graph", painter.graph_key(panels["graph"].room)):
+                panels["graph"].show(painter.graph(panels["graph"].room))
+            self._paint_plot()
+
+    def _paint_plot(self) -> None:
+        picture, panel, now = self.picture, self.panels["plot"], time.monotonic()
+        scored = min(picture.round, picture.history.round)
+        baselines = picture.history.curve("excess_risk", "alone").last(scored)[0]
+        content = (scored, baselines, picture.history, picture.situation.faults)
+        if self._changed("view", self.painter.plot_key(panel.room)):
+            self._plot_due, self._drawn["plot"] = now, None
+        if now >= self._plot_due and self._changed("plot", content):
+            began = time.thread_time()
+            panel.show(self.painter.plot(panel.room))
+            self._plot_due = now + (time.thread_time() - began) / PLOT_DUTY
+
+    def _changed(self, name: str, key: object) -> bool:
+        before, self._drawn[name] = self._drawn.get(name), key
+        return before != key
+
+    def _news(self) -> Text:
+        if time.monotonic() < self._message_until:
+            return self._message
+        if self.feed.trouble:
+            return Text(printable(self.feed.trouble), "bold red")
+        if self.picture.journal.ended:
+            return Text(
+                "Press q to leave" + (", or ← to go back." if self._replay else "."), "bold"
+            )
+        if self.picture.situation.held:
+            return Text("Held. Press space to go on.", "bold yellow")
+        if self._replay or self.picture.situation.faults:
+            return Text()
+        return Text(
+            "Try it: choose a node with ↑ ↓, press i to cut it off, and then h to heal.", "dim"
+        )
+
+    def _say(self, words: str, style: str = "bold") -> None:
+        self._message = Text(printable(words.replace("\n", " ")), style)
+        self._message_until = time.monotonic() + MESSAGE_S * bool(words)
+        self._paint()
+
+    async def _give(self, make: Callable[[], Order]) -> None:
+        """Keys wait for this, so each order is made knowing the outcome of the last."""
+        try:
+            self.picture.situation = await self._aside(self.feed.ask, make())
+        except PeergradError as error:
+            self._say(str(error), "bold red")
+        else:
+            self._say(self.picture.situation.done)
+
+    def _orders(self) -> Orders:
+        return Orders(self.picture, self.painter.node, self.painter.link)
+
+    async def action_order(self, name: str) -> None:
+        painter = self.painter
+        if (
+            name == "restart"
+            and painter.table_name == "faults"
+            and painter.table.chosen is not None
+        ):
+            await self._give(lambda: Heal([painter.table.chosen]))
+        else:
+            await self._give(lambda: getattr(self._orders(), name)())
+
+    async def action_hold(self) -> None:
+        await self._give(lambda: Hold(not self.picture.situation.held))
+
+    async def action_pace(self, faster: bool) -> None:
+        await self._give(lambda: change_pace(self.picture, faster))
+
+    async def action_full_speed(self) -> None:
+        await self._give(lambda: Pace(None))
+
+    def action_prompt(self, kind: str) -> None:
+        if self.painter.node is not None:
+            words = _PROMPTS[kind].format(self._orders().target) if kind else "peergrad fault RUN"
+            self.query_one(Label).update(printable(words))
+            self._asking = kind
+            self._open_prompt(True)
+
+    def _open_prompt(self, opened: bool) -> None:
+        field = self.query_one(Input)
+        self.query_one("#asking").display, self.panels["message"].display = opened, not opened
+        field.value, field.disabled = "", not opened
+        self.screen.set_focus(field if opened else None)
+
+    async def on_input_submitted(self, event: Input.Submitted) -> None:
+        self._open_prompt(False)
+        if event.value.strip():
+            await self._give(lambda: self._typed(event.value))
+
+    def _typed(self, text: str) -> Order:
+        assert self.picture.network
+        try:
+            words = shlex.split(text)
+        except ValueError:
+            raise InputError("A quote is not closed.") from None
+        order = self._parse(
+            [self._asking, *words] if self._asking else words, self.picture.network.names
+        )
+        return (
+            self._orders().weather(order.entry)
+            if self._asking and isinstance(order, Inject)
+            else order
+        )
+
+    def action_back(self) -> None:
+        self._open_prompt(False)
+        self._cover(None)
+
+    def action_help(self) -> None:
+        self._cover(None if self._sheet == "help" else "help")
+
+    def action_events(self) -> None:
+        self._cover(None if self._sheet == "events" else "events")
+
+    def action_leave(self) -> None:
+        if self._sheet:  # q closes what it closes in a pager, and must not end the run by mistake
+            self._cover(None)
+        else:
+            self.exit()
+
+    def _cover(self, sheet: str | None) -> None:
+        self._sheet = sheet
+        self.panels["sheet"].display, self.query_one("#panels").display = bool(sheet), not sheet
+        self.call_after_refresh(self._paint)
+
+    def action_move(self, rows: int) -> None:
+        self.painter.table.move(rows)
+        self._paint()
+
+    def action_next_table(self) -> None:
+        self.painter.next_table()
+        self._paint()
+
+    def action_next_view(self) -> None:
+        self.painter.next_view()
+        self._paint()
+
+    def action_whole(self) -> None:
+        self.painter.whole = not self.painter.whole
+        self._paint()
+
+    def action_sort(self) -> None:
+        self.painter.table.sort_by_next()
+        self._paint()
+
+    def action_reverse(self) -> None:
+        self.painter.table.descending = not self.painter.table.descending
+        self._paint()
+
+    def action_seek(self, share: float) -> None:
+        if isinstance(self.feed, ReplayFeed):
+            self.feed.seek(share)
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self.panels["rows"]:
+            at = event.screen_offset - event.widget.region.offset
+            self.painter.table.click(at.x, at.y - 1)
+            self._paint()
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_move(-1)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_move(1)

@@ -1,0 +1,203 @@
+"""Where a picture comes from: a run that is going on, or the files of one that is over.
+
+`fetch` and `ask` may block, so the dashboard calls them in a thread of their own, one at a time.
+Only `take` and `seek` change the picture.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from peergrad.learning.errors import InputError, PeergradError
+from peergrad.monitor.dashboard.history import History
+from peergrad.monitor.dashboard.journal import Event, Journal, parse_events
+from peergrad.monitor.dashboard.picture import Picture, network_from
+from peergrad.protocol.control import Excerpt, File, Hold, Look, Order, Pace, Read, Situation
+
+REPLAY_S = 20.0  # that a whole run takes, until the pace is changed
+SILENT_MONITOR_S = 5.0
+_RATE_WINDOW_S = 2.0
+_WAITING_EVENTS = 1000
+
+
+@dataclass
+class News:
+    excerpts: dict[File, Excerpt] = field(default_factory=dict)
+    situation: Situation | None = None
+    trouble: str = ""
+
+    @property
+    def more(self) -> bool:
+        return any(excerpt.more for excerpt in self.excerpts.values())
+
+
+class Feed(ABC):
+    def __init__(self, picture: Picture, read: Callable[[Read], Excerpt]) -> None:
+        self.picture, self._read = picture, read
+        self.trouble = ""  # why the picture may be stale
+        self._places: dict[File, Read] = {}
+
+    @abstractmethod
+    def fetch(self) -> News: ...
+
+    @abstractmethod
+    def take(self, news: News, now: float) -> None: ...
+
+    @abstractmethod
+    def ask(self, order: Order) -> Situation: ...
+
+    def _excerpts(self, *files: File) -> dict[File, Excerpt]:
+        return {file: self._read(self._places.get(file, Read(file))) for file in files}
+
+    def _advance(self, news: News, file: File) -> Excerpt | None:
+        """The file's new lines, if it has any. Those at offset 0 replace what was read before."""
+        if (excerpt := news.excerpts.get(file)) is None or not excerpt.data:
+            return None
+        self._places[file] = Read(file, excerpt.offset + len(excerpt.data), excerpt.edition)
+        return excerpt
+
+    def _take_curves(self, news: News) -> None:
+        picture = self.picture
+        if excerpt := self._advance(news, "network.json"):
+            picture.network = network_from(excerpt.data)
+        if picture.network and (excerpt := self._advance(news, "metrics.csv")):
+            if excerpt.offset == 0:
+                picture.history = History(picture.network.names, picture.trial)
+            picture.history.read(excerpt.data)
+
+
+class LiveFeed(Feed):
+    def __init__(
+        self,
+        picture: Picture,
+        read: Callable[[Read], Excerpt],
+        ask: Callable[[Order], Situation] | None = None,
+        refusal: str = "",
+    ) -> None:
+        """Without `ask` the run can only be watched, and `refusal` says why."""
+        super().__init__(picture, read)
+        self._ask, self._refusal = ask, refusal
+        self._rounds: deque[tuple[float, int]] = deque()
+        self._status_at: float | None = None
+
+    def ask(self, order: Order) -> Situation:
+        if self.picture.journal.ended:
+            raise InputError("The run has ended.")
+        if self._ask is None:
+            raise InputError(self._refusal)
+        return self._ask(order)
+
+    def fetch(self) -> News:
+        news = News()
+        try:
+            news.excerpts = self._excerpts(
+                "network.json", "status.json", "metrics.csv", "events.jsonl"
+            )
+            # Asked last, so that it lists each fault that those events name.
+            ending = b'"event": "ended"' in news.excerpts["events.jsonl"].data
+            if self._ask and not (ending or self.picture.journal.ended):
+                news.situation = self._ask(Look())
+        except PeergradError as error:
+            news.trouble = str(error)
+        return news
+
+    def take(self, news: News, now: float) -> None:
+        picture = self.picture
+        picture.situation = news.situation or picture.situation
+        self._take_curves(news)
+        if excerpt := self._advance(news, "status.json"):
+            status, self._status_at = json.loads(excerpt.data), now
+            if status["trial"] != picture.trial:
+                picture.trial, picture.history = status["trial"], History()
+                self._places.pop("metrics.csv", None)
+            picture.take_status(status, now)
+        elif picture.status is None:
+            picture.round = picture.history.round
+            picture.seconds = picture.history.seconds.last(picture.round)[1]
+        if excerpt := self._advance(news, "events.jsonl"):
+            if excerpt.offset == 0:
+                picture.journal = Journal()
+            for event in parse_events(excerpt.data):
+                picture.journal.add(event, picture.situation.faults)
+        self._measure_rate(now)
+        self.trouble = "" if picture.journal.ended else news.trouble or self._silence(now)
+
+    def _measure_rate(self, now: float) -> None:
+        picture, rounds = self.picture, self._rounds
+        if rounds and (
+            picture.round < rounds[-1][1] or not rounds[-1][1] or picture.situation.held
+        ):
+            rounds.clear()
+        rounds.append((now, picture.round))
+        while len(rounds) > 2 and now - rounds[0][0] > _RATE_WINDOW_S:
+            rounds.popleft()
+        then, round_then = rounds[0]
+        picture.rounds_per_s = (picture.round - round_then) / (now - then) if now > then else 0.0
+
+    def _silence(self, now: float) -> str:
+        if self._status_at is None or self.picture.round == self.picture.rounds:
+            return ""
+        silent_s = now - self._status_at
+        return f"No news from the monitor for {silent_s:.0f} s." * (silent_s > SILENT_MONITOR_S)
+
+
+class ReplayFeed(Feed):
+    """The first trial, since only it has a curve for each node."""
+
+    def __init__(self, picture: Picture, read: Callable[[Read], Excerpt]) -> None:
+        super().__init__(picture, read)
+        self._position = 0.0
+        self._played_at: float | None = None  # None until every curve is read
+        self._waiting: deque[Event] = deque()
+        self._rewound = False
+
+    def ask(self, order: Order) -> Situation:
+        match order:
+            case Hold(held):
+                return replace(self.picture.situation, held=held)
+            case Pace(pace):
+                return replace(self.picture.situation, pace=pace)
+        raise InputError("This is a replay: only a running run can be changed.")
+
+    def seek(self, share: float) -> None:
+        """Move by this share of the run, forwards or back."""
+        last = self.picture.history.round
+        self._position = min(max(self._position + share * last, 0), last)
+        self._rewound |= share < 0
+
+    def fetch(self) -> News:
+        if self._played_at is None:
+            return News(self._excerpts("network.json", "metrics.csv"))
+        return News(self._excerpts("events.jsonl") if len(self._waiting) < _WAITING_EVENTS else {})
+
+    def take(self, news: News, now: float) -> None:
+        picture = self.picture
+        if self._played_at is None:
+            self._take_curves(news)
+            if not news.more:
+                pace = float(f"{max(picture.history.round, 1) / REPLAY_S:.1g}")
+                picture.situation, self._played_at = replace(picture.situation, pace=pace), now
+            return
+        last, situation = picture.history.round, picture.situation
+        if not situation.held:
+            step = (now - self._played_at) * situation.pace if situation.pace else last
+            self._position = min(self._position + step, last)
+        self._played_at, picture.round = now, int(self._position)
+        picture.seconds = picture.history.seconds.last(picture.round)[1]
+        picture.rounds_per_s = situation.pace or 0.0
+        self._play_events(news)
+
+    def _play_events(self, news: News) -> None:
+        picture, waiting = self.picture, self._waiting
+        if self._rewound:
+            self._rewound, picture.journal = False, Journal()
+            self._places.pop("events.jsonl", None)
+            waiting.clear()
+        elif excerpt := self._advance(news, "events.jsonl"):
+            events = parse_events(excerpt.data)
+            waiting += (e for e in events if not e.get("trial") or e["event"] == "ended")
+        at_end = picture.round == picture.history.round
+        while waiting and (at_end or (waiting[0].get("round") or 0) <= picture.round):
+            picture.journal.add(waiting.popleft(), picture.situation.faults)
