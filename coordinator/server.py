@@ -26,7 +26,14 @@ class CoordinatorJob:
     directory: Directory
     berth: Berth
     #: After this long with no newcomer, those that came start without the rest.
-    patience_s: float = 10.0
+    patience_s: float = 60.0
+
+
+@dataclass(frozen=True)
+class Absent:
+    """From the launcher: these nodes have died, so don't wait for them."""
+
+    nodes: list[int]
 
 
 async def serve(job: CoordinatorJob, parent: Parent) -> None:
@@ -34,14 +41,17 @@ async def serve(job: CoordinatorJob, parent: Parent) -> None:
         allowed = set(job.directory.keys or ())
         plain, address = sockets.listen(zmq.ROUTER, job.berth, MAX_REQUEST_BYTES, allowed)
         parent.say(Listening(address))
-        answering = asyncio.create_task(_answer(job, zmq.asyncio.Socket.from_socket(plain)))
-        await parent.hear(Stop)
+        awaited = set(range(job.directory.network.nodes)) - job.directory.addresses.keys()
+        socket = zmq.asyncio.Socket.from_socket(plain)
+        answering = asyncio.create_task(_answer(job, socket, awaited))
+        while isinstance(order := await parent.hear(Absent, Stop), Absent):
+            awaited.difference_update(order.nodes)
         answering.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await answering
 
 
-async def _answer(job: CoordinatorJob, socket: zmq.asyncio.Socket) -> None:
+async def _answer(job: CoordinatorJob, socket: zmq.asyncio.Socket, awaited: set[int]) -> None:
     directory, waiting = job.directory, dict[int, bytes]()
     newcomer_at = time.monotonic()
     while True:
@@ -53,12 +63,13 @@ async def _answer(job: CoordinatorJob, socket: zmq.asyncio.Socket) -> None:
                 log.warning("refused a request: %r", str(error))
                 await socket.send_multipart([route, pack(Refusal(str(error)))])
                 continue
-            if request.node not in directory.addresses:
+            if request.node in awaited:
+                awaited.remove(request.node)
                 log.info("node %d is at %r", request.node, request.address)
                 newcomer_at = time.monotonic()
             directory.addresses[request.node] = request.address
             waiting[request.node] = route.bytes
-        if directory.complete or time.monotonic() - newcomer_at > job.patience_s:
+        if not awaited or time.monotonic() - newcomer_at > job.patience_s:
             for node, route_id in waiting.items():
                 await socket.send_multipart([route_id, pack(directory.neighbourhood(node))])
             waiting.clear()

@@ -49,6 +49,10 @@ async def _serve(role: Role, job: bytearray, channel: socket.socket) -> int:
             from peergrad.coordinator import server
 
             await server.serve(unpack(job, server.CoordinatorJob), parent)
+        elif role == "probe":
+            from peergrad.deploy import probe
+
+            await probe.serve(unpack(job, probe.ProbeJob), parent)
         else:
             from peergrad.monitor import process as monitor
 

@@ -1,14 +1,20 @@
 """The supervisors of a run, and the processes under them."""
 
 import queue
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from peergrad.coordinator.network import Network
+from peergrad.deploy import supervise
 from peergrad.deploy.cost import check_fit, this_machine
 from peergrad.deploy.host import Host, News
+from peergrad.monitor.folder import RunFolder
 from peergrad.monitor.trial import Trial
 from peergrad.protocol.sockets import Berth, KeyPair
+
+HOME = "localhost"
+_CLOSING_S = 2.0
 
 
 class Fleet:
@@ -20,24 +26,30 @@ class Fleet:
     def __init__(self, encrypted: bool = False) -> None:
         self.encrypted = encrypted
         self.news: queue.SimpleQueue[News | None] = queue.SimpleQueue()
-        self.home = Host(self.news)
+        self.home = Host(self.news, HOME)
+        self.home.open(supervise.COMMAND)
         self.hosts = [self.home]
+        self._put_back: list[News] = []
 
     def check(self, trial: Trial) -> None:
         """Refuse a run that cannot work here, before any agent starts."""
         check_fit(trial, range(trial.network.nodes), this_machine())
 
+    def record(self, folder: RunFolder) -> None:
+        """Leave in the run folder what a resume needs to find the same hosts."""
+
     def place(self, network: Network) -> list[Host]:
         """The host of each node."""
         return [self.home] * network.nodes
 
-    def berth(self, host: Host) -> Berth:
-        """Where a new process on this host is to listen, with keys of its own."""
-        keys = KeyPair.generate() if self.encrypted else None
-        return Berth(host.listen_address, host.contact_address, keys)
+    def berths(self, hosts: Sequence[Host]) -> list[Berth]:
+        """Where a trial's processes, one for each entry, are to listen, with keys of their own."""
+        return [Berth(keys=KeyPair.generate() if self.encrypted else None) for _ in hosts]
 
     def hear(self, timeout_s: float) -> Iterator[News]:
         """All the news so far, after waiting for the first."""
+        while self._put_back:
+            yield self._put_back.pop(0)
         try:
             for _ in range(1 + self.news.qsize()):
                 if news := self.news.get(timeout=timeout_s):
@@ -50,4 +62,7 @@ class Fleet:
 
     def __exit__(self, *_: object) -> None:
         for host in self.hosts:
-            host.close()
+            host.hang_up()
+        deadline = time.monotonic() + _CLOSING_S
+        for host in self.hosts:
+            host.wait_until_gone(deadline)

@@ -3,18 +3,17 @@
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
 
 from peergrad.agents.process import AgentJob
 from peergrad.coordinator.bootstrap import Directory
-from peergrad.coordinator.server import CoordinatorJob
+from peergrad.coordinator.server import Absent, CoordinatorJob
 from peergrad.deploy.checkpoint_sets import CheckpointSet, CheckpointSets
+from peergrad.deploy.crew import Crew, agent_name, is_agent, node_of, role_of
 from peergrad.deploy.director import Director
 from peergrad.deploy.fleet import Fleet
 from peergrad.deploy.helm import Helm
-from peergrad.deploy.host import Host, Lost, News
-from peergrad.deploy.orders import Exited, Failure, Logged, Ready, Role, Said, Started
+from peergrad.deploy.orders import Failure
 from peergrad.learning.arrays import Array
 from peergrad.monitor.accounts import Accounts
 from peergrad.monitor.events import EventLog
@@ -24,9 +23,11 @@ from peergrad.monitor.trial import Trial
 from peergrad.protocol.messages import Contact, Listening, Notice, Progress, Snapshot, Steer, Stop
 from peergrad.protocol.packing import unpack
 
-TICK_S = 0.02
 LAST_WORDS_S = 3.0  # without any news, after which a process that was told to stop is killed
 MONITOR_FINISH_S = 120.0  # it may still be solving for the optimum
+STALLED_START_S = 90.0  # without any news, and with nothing left to send
+COORDINATOR_LIVES = 3
+_HANDSHAKE_S = 0.01  # for each edge: a generous share of a busy core, with CURVE
 _SHARDS_IN_FLIGHT = 2
 _WORDS = (Progress, Notice, Snapshot, Listening, Optimum, Failure)
 
@@ -47,17 +48,21 @@ class Launch:
         self.optimum: Array | None = None
         self.hosts = fleet.place(trial.network)
         self._run = secrets.token_hex(8)
+        self._crew = Crew(fleet, events, self)
         self._checkpoints = CheckpointSets(events.folder.checkpoints, trial)
         self._resumed: CheckpointSet | None = self._checkpoints.newest()
         self._accounts = Accounts(trial, self._resumed.accounts if self._resumed else None)
 
-        self._berths = {_name(node): fleet.berth(host) for node, host in enumerate(self.hosts)}
-        keys = [berth.keys.public for berth in self._berths.values() if berth.keys]
-        self._berths |= {name: fleet.berth(fleet.home) for name in ("coordinator", "monitor")}
+        names = [*map(agent_name, range(len(self.hosts))), "coordinator", "monitor"]
+        berths = fleet.berths([*self.hosts, fleet.home, fleet.home])
+        self._berths = dict(zip(names, berths, strict=True))
+        keys = [berth.keys.public for berth in berths[: len(self.hosts)] if berth.keys]
         self._directory = Directory(trial.network, keys or None)
         self._coordinator: Contact | None = None
-        self._unstarted = deque(range(trial.network.nodes))
-        self._running: dict[str, Host] = {}
+        self._coordinator_lives = COORDINATOR_LIVES
+        self._unstarted = {host: deque[int]() for host in fleet.hosts}
+        for node, host in enumerate(self.hosts):
+            self._unstarted[host].append(node)
         self._failure: str | None = None
         self._stopping = False
 
@@ -68,19 +73,23 @@ class Launch:
         self._events.add(self.trial, event, node, **details)  # type: ignore[arg-type]
 
     def steer(self, steering: Steer) -> None:
+        """An agent that has not started gets it with its job; one that is registering, after."""
         self.steering, self.director.attended = steering, True
         self.director.set_faults(steering.faults)
-        self._tell_agents(steering)
+        self._crew.tell(is_agent, steering)
 
     def run(self) -> Ending:
+        self._fleet.record(self._events.folder)
         self._start_monitor()
         status: Status | None = None
         while status is None:
-            self._listen()
+            self._crew.listen()
             while not self._helm.requests.empty():
                 self._helm.requests.get()(self)
-            self._unstarted.extend(self.director.restarts(time.monotonic()))
+            for node in self.director.restarts(time.monotonic()):
+                self._unstarted[self.hosts[node]].append(node)
             self._start_agents()
+            self._failure = self._failure or self._hopeless()
             status = "failed" if self._failure else self.director.verdict(time.monotonic())
             if status is None and self._helm.interrupted.is_set():
                 status = "interrupted"
@@ -89,10 +98,6 @@ class Launch:
         ending.timing = self.director.timing(self._events.command_started_at)
         ending.reason = self._failure
         return ending
-
-    def _start(self, host: Host, name: str, role: Role, job: object) -> None:
-        self._running[name] = host
-        host.start(name, role, job)
 
     def _start_monitor(self) -> None:
         folder, resumed, number = self._events.folder, self._resumed, self.trial.number
@@ -103,28 +108,46 @@ class Launch:
         job = MonitorJob(
             self._run, self.trial, str(folder.path), berth, keys, consumed, self._prometheus
         )
-        self._start(self._fleet.home, "monitor", "monitor", job)
+        self._crew.start(self._fleet.home, "monitor", "monitor", job)
         if resumed:
             self.log("resumed-run", None, round_=resumed.round)
 
     def _start_coordinator(self) -> None:
-        job = CoordinatorJob(self._run, self._directory, self._berths["coordinator"])
-        self._start(self._fleet.home, "coordinator", "coordinator", job)
+        """A second one takes the first one's port, where the agents keep asking."""
+        if not self._coordinator_lives:
+            self._failure = "The coordinator kept dying before every agent had its neighbours."
+            return
+        self._coordinator_lives -= 1
+        berth = self._berths["coordinator"]
+        if self._coordinator:
+            port = self._coordinator.address.rpartition(":")[2]
+            berth = replace(berth, listen_address=berth.listen_address.replace("*", port))
+        job = CoordinatorJob(self._run, self._directory, berth)
+        self._crew.start(self._fleet.home, "coordinator", "coordinator", job)
+        self._name_the_absent()
+
+    def _name_the_absent(self) -> None:
+        if self.director.began_at is None:
+            absent = [node for node, own in enumerate(self.director.standings) if own == "dead"]
+            self._crew.tell("coordinator".__eq__, Absent(absent))
 
     def _start_agents(self) -> None:
         """A few at a time, so that only a few shards are ever copied at once."""
-        while self._coordinator and self._unstarted:
-            node = self._unstarted[0]
-            if self.hosts[node].backlog >= _SHARDS_IN_FLIGHT:
-                return
-            job = self._agent_job(self._unstarted.popleft(), self._coordinator)
-            self._start(self.hosts[node], _name(node), "agent", job)
+        for host, nodes in self._unstarted.items():
+            while host.lost and nodes:
+                self.director.exited(nodes.popleft(), time.monotonic(), role="agent", status=None)
+                self._name_the_absent()
+            while self._coordinator and nodes and host.backlog < _SHARDS_IN_FLIGHT:
+                job = self._agent_job(node := nodes.popleft(), self._coordinator)
+                self._crew.start(host, agent_name(node), "agent", job)
 
     def _agent_job(self, node: int, coordinator: Contact) -> AgentJob:
         trial, director, resumed = self.trial, self.director, self._resumed
-        spec = replace(trial.agent_spec(node, self._run), steer=self.steering)
-        feed, berth = trial.own_feed(node), self._berths[_name(node)]
-        if director.incarnations[node] > 1 and node in self._directory.addresses:
+        spec = trial.agent_spec(node, self._run)
+        patience_s = spec.start_patience_s + _HANDSHAKE_S * trial.network.edges
+        spec = replace(spec, steer=self.steering, start_patience_s=patience_s)
+        feed, berth = trial.own_feed(node), self._berths[agent_name(node)]
+        if director.incarnations[node] > 1:
             moment = director.moment(time.monotonic())
             spec = replace(spec, incarnation=director.incarnations[node], restarted_at=moment)
             hood = self._directory.neighbourhood(node)
@@ -134,111 +157,74 @@ class Launch:
             director.incarnations[node] = spec.incarnation
         return AgentJob(spec, feed, trial.network.nodes, berth, coordinator)
 
-    def _tell_agents(self, message: object) -> None:
-        for name, host in self._running.items():
-            if _node(name) is not None:
-                host.tell(name, message)
+    def _hopeless(self) -> str | None:
+        """Why the trial cannot go on, where the director would not know."""
+        fleet, standings = self._fleet, self.director.standings
+        if fleet.home.lost:
+            return "The supervisor on this machine died. Go on with --resume."
+        lost = [f"{host.name} ({host.lost.reason})" for host in fleet.hosts if host.lost]
+        if lost and all(own == "dead" for own in standings):
+            return f"No node is left after the loss of {', '.join(lost)}.\nGo on with --resume."
+        quiet_s = time.monotonic() - self._crew.heard_at
+        sending = any(host.backlog for host in fleet.hosts if not host.lost)
+        if quiet_s > STALLED_START_S and not sending and set(standings) <= {"starting", "dead"}:
+            return f"No agent had its neighbours after {quiet_s:.0f} s. Their logs may say why."
+        return None
 
     def _stop(self, status: Status) -> None:
         self._stopping = True
-        self._tell_agents(Stop())
-        self._wait_for(lambda name: _node(name) is not None, LAST_WORDS_S)
-        for name, host in self._running.items():
-            host.tell(name, Stop())
-        self._wait_for(bool, MONITOR_FINISH_S if status == "finished" else 1.0)
+        self._crew.kill(self._is_starting)  # it has nothing to say, and isn't listening yet
+        self._crew.tell(is_agent, Stop())
+        self._crew.wait_for(is_agent, LAST_WORDS_S)
+        self._crew.tell(bool, Stop())
+        patience_s = MONITOR_FINISH_S if status == "finished" else 1.0
+        self._crew.wait_for(lambda name: not is_agent(name), patience_s)
 
-    def _wait_for(self, chosen: Callable[[str], bool], patience_s: float) -> None:
-        """Wait until these have exited, and kill those that stay."""
-        for _ in ("asked", "killed"):
-            deadline = time.monotonic() + patience_s
-            while any(map(chosen, self._running)) and time.monotonic() < deadline:
-                if self._listen():
-                    deadline = time.monotonic() + patience_s
-            for name in filter(chosen, self._running):
-                self._running[name].kill(name)
-            patience_s = 1.0
+    def _is_starting(self, name: str) -> bool:
+        node = node_of(name)
+        return node is not None and self.director.standings[node] == "starting"
 
-    def _listen(self) -> bool:
-        """Whether there was news."""
-        heard = False
-        for news in self._fleet.hear(TICK_S):
-            self._take(news)
-            heard = True
-        return heard
-
-    def _take(self, news: News) -> None:
-        host, message, attached = news
-        match message:
-            case Ready(pid):
-                self.log("started", None, role="supervisor", pid=pid, host=host.name)
-            case Started(name, pid):
-                role = name.partition("-")[0]
-                self.log("started", _node(name), role=role, pid=pid, host=host.name)
-            case Logged(name, text):
-                own = f"{name}-{self._fleet.hosts.index(host)}" if name == "supervisor" else name
-                self._events.add_log(own, text)
-            case Said(name) if attached is not None and name in self._running:
-                self._hear(name, unpack(attached, *_WORDS))
-            case Exited(name, status):
-                self._exited(name, status)
-            case Lost():
-                self.log("died", None, role="supervisor", host=host.name)
-                for node, own in enumerate(self.hosts):
-                    if own is host:
-                        self._exited(_name(node), None)
-                if host is self._fleet.home:
-                    self._running = {n: own for n, own in self._running.items() if own is not host}
-                    self._failure = "The supervisor on this machine died. Go on with --resume."
-
-    def _hear(self, name: str, message: object) -> None:
-        match message:
+    def said(self, name: str, message: bytearray) -> None:
+        match word := unpack(message, *_WORDS):
             case Progress():
-                self._accounts.add(message)
-                self.director.heard(message, time.monotonic())
+                self._accounts.add(word)
+                self.director.heard(word, time.monotonic())
             case Notice(event, node, round_, neighbour):
                 self.log(event, node, round_=round_, neighbour=neighbour)
             case Snapshot():
-                if round_ := self._checkpoints.add(
-                    message, self._accounts, self.director.standings
-                ):
+                if round_ := self._checkpoints.add(word, self._accounts, self.director.standings):
                     self.log("checkpoint", None, round_=round_)
             case Listening(address):
                 self._listening(name, address)
             case Optimum(weights):
                 self.optimum = weights
             case Failure(reason) if name != "monitor":
-                self._failure = f"{name} on {self._running[name].name} failed: {reason}"
+                self._failure = f"{name} on {self._crew.running[name].name} failed: {reason}"
 
     def _listening(self, name: str, address: str) -> None:
-        keys, node = self._berths[name].keys, _node(name)
-        self.log("listening", node, role=name.partition("-")[0], address=address)
+        keys, node, host = self._berths[name].keys, node_of(name), self._crew.running[name]
+        self.log("listening", node, role=role_of(name), address=address, host=host.name)
         if node is not None:
             self._directory.addresses[node] = address
         elif name == "coordinator":
             self._coordinator = Contact(address, keys and keys.public)
         else:
             self._directory.monitor = Contact(address, keys and keys.public)
-            self._start_coordinator()
+            if not self._stopping:
+                self._start_coordinator()
 
-    def _exited(self, name: str, status: int | None) -> None:
-        if self._running.pop(name, None) is None or (self._stopping and status == 0):
+    def exited(self, name: str, status: int | None) -> None:
+        if self._stopping and (status == 0 or self._is_starting(name)):
             return
-        if (node := _node(name)) is not None:
+        if (node := node_of(name)) is not None:
             if self.director.standings[node] != "done":  # or it has said all that matters
                 self._accounts.died(node)
                 self.director.exited(node, time.monotonic(), role="agent", status=status)
+                self._name_the_absent()
             return
         self.log("died", None, role=name, status=status, host=self._fleet.home.name)
-        unbegun = self.director.began_at is None
-        if name == "monitor" and self._directory.monitor is None:
+        if self._stopping or self._failure:
+            return
+        needed = self.director.began_at is None and "starting" in self.director.standings
+        if needed if name == "coordinator" else self._directory.monitor is None:
             self._start_coordinator()
-        elif name == "coordinator" and "starting" in self.director.standings and unbegun:
-            self._failure = "The coordinator died before every agent had its neighbours."
-
-
-def _name(node: int) -> str:
-    return f"agent-{node}"
-
-
-def _node(name: str) -> int | None:
-    return int(name.removeprefix("agent-")) if name.startswith("agent-") else None

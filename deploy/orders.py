@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Role = Literal["agent", "coordinator", "monitor"]
+Role = Literal["agent", "coordinator", "monitor", "probe"]
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,18 @@ class Kill:
 
 
 @dataclass(frozen=True)
-class Lease:
-    """End everything unless another lease comes within this time: the launcher is out of reach."""
+class Pulse:
+    """Goes both ways between hosts, to renew the lease."""
 
-    seconds: int
+    door: tuple[str, int] | None = None  # where to knock when the launcher falls silent
 
 
 @dataclass(frozen=True)
 class Ready:
-    """The supervisor's first word."""
+    """The supervisor's first message."""
 
     pid: int
-    version: str
-    #: The address that the launcher's ssh connection came from and went to, if there is one.
-    connection: tuple[str, str] | None = None
+    address: str | None = None  # at which the launcher reached its host, if that is known
 
 
 @dataclass(frozen=True)

@@ -8,33 +8,22 @@ its input ends, or its lease, so does it, and every child with it.
 import contextlib
 import gc
 import os
+import select
 import selectors
 import signal
 import socket
-import sys
-from dataclasses import dataclass
-from importlib.metadata import version
+from dataclasses import dataclass, field
 
-for _library in ("OMP", "OPENBLAS", "MKL"):  # before NumPy loads: one process, one core
-    os.environ[f"{_library}_NUM_THREADS"] = "1"
+from peergrad.deploy import child
+from peergrad.deploy.addresses import own_address
+from peergrad.deploy.limits import raise_descriptor_limit
+from peergrad.deploy.orders import Exited, Kill, Logged, Pulse, Ready, Said, Start, Started, Tell
+from peergrad.deploy.uplink import NEWS, ORDERS, READ_BYTES, Uplink
+from peergrad.protocol.channel import Splitter, framed
+from peergrad.protocol.packing import unpack
 
-from peergrad.deploy import child  # noqa: E402
-from peergrad.deploy.limits import raise_descriptor_limit  # noqa: E402
-from peergrad.deploy.orders import (  # noqa: E402
-    Exited,
-    Kill,
-    Lease,
-    Logged,
-    Ready,
-    Said,
-    Start,
-    Started,
-    Tell,
-)
-from peergrad.protocol.channel import LENGTH, framed_message, read_blob  # noqa: E402
-from peergrad.protocol.packing import Bytes, unpack  # noqa: E402
-
-READ_BYTES = 2**18
+TICK_S = 0.25
+MAX_UNSENT_BYTES = 64 * 2**20  # beyond this, children wait to be heard
 
 
 @dataclass
@@ -43,30 +32,31 @@ class _Child:
     pid: int
     channel: socket.socket
     log: socket.socket
-    unread: bytearray
+    splitter: Splitter = field(default_factory=Splitter)
 
 
 class Supervisor:
-    def __init__(self) -> None:
-        self._orders = open(0, "rb", buffering=0, closefd=False)  # noqa: SIM115
-        self._news = open(1, "wb", closefd=False)  # noqa: SIM115
+    def __init__(self, uplink: Uplink) -> None:
+        self._uplink = uplink
         self._selector = selectors.DefaultSelector()
-        self._selector.register(self._orders, selectors.EVENT_READ)
+        self._selector.register(ORDERS, selectors.EVENT_READ)
         self._children: dict[str, _Child] = {}
+        self._unfinished: Start | Tell | None = None  # the order that the next message is for
 
     def serve(self) -> None:
-        addresses = os.environ.get("SSH_CONNECTION", "").split()
-        connection = (addresses[0], addresses[2]) if len(addresses) == 4 else None
-        self._say(Ready(os.getpid(), version("peergrad"), connection))
+        raise_descriptor_limit()
+        gc.freeze()  # or each child's collector would touch, and so copy, the pages that they share
+        self._uplink.say(Ready(os.getpid(), own_address() if self._uplink.lease else None))
         try:
             while True:
-                self._news.flush()
-                for key, _ in self._selector.select():
-                    if key.data is None:
-                        self._obey()
-                    elif self._children.get(key.data.name) is key.data:
+                self._uplink.tend()
+                for key in self._wait():
+                    if key.data and self._children.get(key.data.name) is key.data:
                         self._relay(key.data, key.fileobj is key.data.log)
-        except (EOFError, BrokenPipeError):
+                for message in self._uplink.receive():  # last, so that the lease is up to date
+                    self._obey(message)
+                    del message  # or the next child would inherit this one's shard
+        except EOFError:
             pass
         finally:
             for own in self._children.values():
@@ -74,21 +64,37 @@ class Supervisor:
             for own in self._children.values():
                 os.waitpid(own.pid, 0)
 
-    def _obey(self) -> None:
-        order = unpack(read_blob(self._orders), Start, Tell, Kill, Lease)
-        if isinstance(order, Start):
-            self._start(order, read_blob(self._orders))
-        elif isinstance(order, Tell):
-            message = read_blob(self._orders)
-            if own := self._children.get(order.name):
+    def _wait(self) -> list[selectors.SelectorKey]:
+        unsent = len(self._uplink.unsent)
+        if unsent > MAX_UNSENT_BYTES:
+            select.select([ORDERS], [NEWS], [], TICK_S)
+            return []
+        if unsent:
+            self._selector.register(NEWS, selectors.EVENT_WRITE)
+        ready = self._selector.select(TICK_S)
+        if unsent:
+            self._selector.unregister(NEWS)
+        return [key for key, _ in ready]
+
+    def _obey(self, message: bytearray) -> None:
+        earlier, self._unfinished = self._unfinished, None
+        if isinstance(earlier, Start):
+            self._start(earlier, message)
+        elif isinstance(earlier, Tell):
+            if own := self._children.get(earlier.name):
                 with contextlib.suppress(OSError):  # it is stopped or gone, and that will show
-                    own.channel.sendall(LENGTH.pack(len(message)) + message)
+                    own.channel.sendall(b"".join(framed([message])))
+        elif isinstance(order := unpack(message, Start, Tell, Kill, Pulse), Start | Tell):
+            self._unfinished = order
         elif isinstance(order, Kill) and (own := self._children.get(order.name)):
             os.kill(own.pid, signal.SIGKILL)
-        elif isinstance(order, Lease):
-            signal.alarm(order.seconds)  # it ends this process even inside a blocked write
+        elif isinstance(order, Pulse) and self._uplink.lease:
+            self._uplink.lease.door = order.door
 
     def _start(self, order: Start, job: bytearray) -> None:
+        if namesake := self._children.get(order.name):  # left over from the trial before
+            os.kill(namesake.pid, signal.SIGKILL)
+            self._bury(namesake)
         (channel, far_channel), (log, far_log) = socket.socketpair(), socket.socketpair()
         supervisor = os.getpid()
         if (pid := os.fork()) == 0:
@@ -101,39 +107,34 @@ class Supervisor:
             child.become(order.role, job, far_channel, far_log, supervisor)
         far_channel.close()
         far_log.close()
-        own = self._children[order.name] = _Child(order.name, pid, channel, log, bytearray())
+        own = self._children[order.name] = _Child(order.name, pid, channel, log)
         for end in (channel, log):
             end.settimeout(0.5)
             self._selector.register(end, selectors.EVENT_READ, own)
-        self._say(Started(order.name, pid))
+        self._uplink.say(Started(order.name, pid))
 
     def _relay(self, own: _Child, is_log: bool) -> None:
         if data := _read(own.log if is_log else own.channel):
             self._take(own, data, is_log)
-            return
+        else:
+            self._bury(own)
+
+    def _bury(self, own: _Child) -> None:
         for end in (own.channel, own.log):
             while data := _read(end):
                 self._take(own, data, end is own.log)
             self._selector.unregister(end)
             end.close()
         del self._children[own.name]
-        self._say(Exited(own.name, os.waitstatus_to_exitcode(os.waitpid(own.pid, 0)[1])))
+        status = os.waitstatus_to_exitcode(os.waitpid(own.pid, 0)[1])
+        self._uplink.say(Exited(own.name, status))
 
     def _take(self, own: _Child, data: bytes, is_log: bool) -> None:
         if is_log:
-            self._say(Logged(own.name, data.decode(errors="replace")))
+            self._uplink.say(Logged(own.name, data.decode(errors="replace")))
             return
-        own.unread += data
-        while len(own.unread) >= LENGTH.size:
-            end = LENGTH.size + LENGTH.unpack_from(own.unread)[0]
-            if len(own.unread) < end:
-                return
-            self._say(Said(own.name), own.unread[:end])
-            del own.unread[:end]
-
-    def _say(self, message: object, attached: Bytes = b"") -> None:
-        self._news.write(framed_message(message))
-        self._news.write(attached)
+        for message in own.splitter.feed(data):
+            self._uplink.say(Said(own.name), message)
 
 
 def _read(end: socket.socket) -> bytes:
@@ -141,15 +142,3 @@ def _read(end: socket.socket) -> bytes:
         return end.recv(READ_BYTES)
     except OSError:
         return b""
-
-
-def main() -> None:
-    raise_descriptor_limit()
-    gc.freeze()  # or each child's collector would touch, and so copy, the pages that they share
-    Supervisor().serve()
-    sys.stderr.flush()
-    os._exit(0)  # there is nobody to flush the last news to
-
-
-if __name__ == "__main__":
-    main()

@@ -1,14 +1,12 @@
 """Messages on a byte stream between a launcher, its supervisors and their children."""
 
 import struct
-from collections.abc import Sequence
-from io import BufferedIOBase, RawIOBase
+from collections.abc import Iterator, Sequence
 
 from peergrad.protocol.packing import Bytes, MalformedError, pack_parts
 
 LENGTH = struct.Struct("<Q")
-MAX_MESSAGE_BYTES = 2**38  # a shard is one message; text from a login script reads as far more
-Reader = RawIOBase | BufferedIOBase
+MAX_MESSAGE_BYTES = 2**38  # a shard is one message; stray text reads as far more
 
 
 def framed(parts: Sequence[Bytes]) -> list[Bytes]:
@@ -19,23 +17,29 @@ def framed_message(message: object) -> bytes:
     return b"".join(framed(pack_parts(message)))
 
 
-def read_blob(stream: Reader) -> bytearray:
-    """The next message's bytes. Raises EOFError when the other end has gone."""
-    (length,) = LENGTH.unpack(_read_exactly(stream, LENGTH.size))
-    if length > MAX_MESSAGE_BYTES:
-        raise MalformedError(f"unexpected output, starting {LENGTH.pack(length)!r}")
-    return _read_exactly(stream, length)
+class Splitter:
+    """Finds the messages in a stream that arrives in pieces of any size."""
 
+    def __init__(self) -> None:
+        self._expect(LENGTH.size, is_length=True)
 
-def _read_exactly(stream: Reader, length: int) -> bytearray:
-    blob = bytearray(length)
-    missing = memoryview(blob)
-    while missing:
-        try:
-            count = stream.readinto(missing)
-        except ConnectionError:
-            count = 0
-        if not count:
-            raise EOFError
-        missing = missing[count:]
-    return blob
+    def feed(self, data: Bytes) -> Iterator[bytearray]:
+        """The messages that these bytes complete."""
+        rest = memoryview(data)
+        while rest:
+            count = min(len(rest), len(self._blob) - self._filled)
+            memoryview(self._blob)[self._filled : self._filled + count] = rest[:count]
+            rest, self._filled = rest[count:], self._filled + count
+            if self._filled < len(self._blob):
+                return
+            blob = self._blob
+            if not self._is_length:
+                self._expect(LENGTH.size, is_length=True)
+                yield blob
+            elif 0 < (length := LENGTH.unpack(blob)[0]) <= MAX_MESSAGE_BYTES:
+                self._expect(length, is_length=False)
+            else:
+                raise MalformedError(f"unexpected output, starting {bytes(blob)!r}")
+
+    def _expect(self, length: int, is_length: bool) -> None:
+        self._blob, self._filled, self._is_length = bytearray(length), 0, is_length

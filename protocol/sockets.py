@@ -71,6 +71,7 @@ class Sockets:
         address = berth.listen_address
         socket = self._socket(kind, max_bytes)
         socket.backlog = 4096
+        socket.ipv6 = "[" in address
         if self._keys:
             if self._guard is None:
                 from zmq.auth.thread import ThreadAuthenticator
@@ -95,6 +96,7 @@ class Sockets:
     def connect(self, kind: int, contact: Contact, max_bytes: int) -> Socket:
         socket = self._socket(kind, max_bytes)
         socket.immediate = kind == zmq.PUSH  # queue nothing for a neighbour that isn't there
+        socket.ipv6 = "[" in contact.address
         if self._keys and contact.key:
             socket.curve_publickey = self._keys.public.encode()
             socket.curve_secretkey = self._keys.secret.encode()

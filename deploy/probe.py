@@ -1,0 +1,119 @@
+"""A short-lived child on each host, which finds out whether a run can work there.
+
+It holds the ports that the host's processes will use, and connects to those of the other hosts.
+No byte crosses these connections.
+"""
+
+import asyncio
+import errno
+import os
+import socket
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from peergrad.deploy.addresses import family_of
+from peergrad.deploy.cost import Machine, this_machine
+from peergrad.deploy.lease import Door
+from peergrad.learning.errors import RunError
+from peergrad.protocol.messages import Stop
+from peergrad.protocol.parent import Parent
+
+# Fresh attempts overlap, so that neither lost packets nor a slow link look like a firewall.
+ATTEMPTS, ATTEMPT_S = 16, 0.25
+
+
+@dataclass(frozen=True)
+class ProbeJob:
+    ip: str
+    #: Whether the address may be that of a router in front of the host.
+    forwarded: bool
+    ports: tuple[int, int] | None  # the first and the last; by default, any
+    count: int
+
+
+@dataclass(frozen=True)
+class Opened:
+    ip: str  # as bound
+    ports: list[int]
+    machine: Machine
+
+
+@dataclass(frozen=True)
+class Targets:
+    doors: list[Door]
+
+
+@dataclass(frozen=True)
+class Reached:
+    obstacles: list[str | None]  # for each target
+
+
+async def serve(job: ProbeJob, parent: Parent) -> None:
+    with ExitStack() as held:
+        ip = _bindable(job)
+        parent.say(Opened(ip, _open_ports(job, ip, held), this_machine()))
+        targets = await parent.hear(Targets)
+        parent.say(Reached(await asyncio.gather(*map(_obstacle, targets.doors))))
+        await parent.hear(Stop)
+
+
+def _bindable(job: ProbeJob) -> str:
+    try:
+        with socket.socket(family_of(job.ip)) as trial:
+            trial.bind((job.ip, 0))
+    except OSError as error:
+        if job.forwarded:
+            return "::" if ":" in job.ip else "0.0.0.0"
+        raise RunError(
+            f"cannot listen on {job.ip}: {error.strerror}.\n"
+            "In a hosts file, give it address=..., at which the other hosts reach it."
+        ) from error
+    return job.ip
+
+
+def _open_ports(job: ProbeJob, ip: str, held: ExitStack) -> list[int]:
+    """With no range given, one port stands for all."""
+    first, last = job.ports or (0, 0)
+    wanted, ports, cause = job.count if job.ports else 1, list[int](), ""
+    for port in range(first, last + 1):
+        try:
+            server = socket.create_server((ip, port), family=family_of(ip), backlog=4096)
+        except OSError as error:
+            why = "is in use" if error.errno == errno.EADDRINUSE else "is not allowed"
+            cause = cause or f": port {port} {why}"
+            continue
+        ports.append(held.enter_context(server).getsockname()[1])
+        if len(ports) == wanted:
+            return ports
+    raise RunError(
+        f"needs {wanted} free ports from {first} to {last}, and has {len(ports)}{cause}.\n"
+        "Widen ports=... in the hosts file, or end the program that holds them."
+    )
+
+
+async def _obstacle(door: Door) -> str | None:
+    obstacle, attempts = "no answer", set[asyncio.Task[str | None]]()
+    try:
+        for _ in range(ATTEMPTS):
+            attempts.add(asyncio.create_task(_attempt(door)))
+            ended, attempts = await asyncio.wait(
+                attempts, timeout=ATTEMPT_S, return_when=asyncio.FIRST_COMPLETED
+            )
+            for attempt in ended:
+                if (result := attempt.result()) is None:
+                    return None
+                obstacle = result
+        return obstacle
+    finally:
+        for attempt in attempts:
+            attempt.cancel()
+
+
+async def _attempt(door: Door) -> str | None:
+    try:
+        with socket.socket(family_of(door[0])) as client:
+            client.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(client, door)
+    except OSError as error:
+        return os.strerror(error.errno or 0).lower()
+    return None
