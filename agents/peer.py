@@ -29,6 +29,7 @@ class Peer:
     newest: int = 0  # the highest serial that came
     newest_round: int = 0
     used: int = 0  # the highest serial that the algorithm got
+    used_round: int = 0
     gaps: dict[int, None] = field(default_factory=dict)  # an ordered set
     waiting: list[tuple[int, Estimate]] = field(default_factory=list)  # with when each is due
 
@@ -73,6 +74,7 @@ class Peer:
             if entry[0] > turn:
                 later.append(entry)
             elif entry[1].serial > self.used:
-                chosen, self.used = entry[1], entry[1].serial
+                chosen = entry[1]
+                self.used, self.used_round = chosen.serial, chosen.round
         self.waiting = later
         return chosen

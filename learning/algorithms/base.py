@@ -44,11 +44,13 @@ class Inbox(SimpleNamespace):
     """The newest unused message on each link, with one attribute for each name in `sends`.
 
     `heard` is false where nothing new came, and the other attributes are zero there.
-    `age` is how many rounds late the message is: always 0 in async mode.
+    `age` is how many rounds late the message is: always 0 in async mode. There, `lag` is how
+    far the shared clock has gone on since the message was sent.
     """
 
     heard: Any
     age: Any
+    lag: Any = np.float64(0)
 
 
 class Links(SimpleNamespace):

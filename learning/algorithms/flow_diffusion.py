@@ -9,6 +9,7 @@ from peergrad.learning.errors import InputError
 from peergrad.learning.steps import running_average
 
 WINDOW = 64  # the most unacknowledged flows, and the rounds after which a silence is long
+USUAL_LAG = 2  # in async mode, of a message that was not held up
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,9 @@ class FlowDiffusion(Algorithm):
     bridge: bool = True
 
     node_vectors = ("gradient", "mean_gradient")
-    node_counts = ("steps",)
+    node_counts = ("steps", "clock", "stride")
     link_vectors = ("sent", "received", "steady", "mean_steady")
-    link_counts = ("flows", "echo", "flowed_at")
+    link_counts = ("flows", "echo", "flowed_at", "stride")
     sends = ("w", "sent", "flows", "echo")
     needs_symmetric_weights = True
 
@@ -43,15 +44,20 @@ class FlowDiffusion(Algorithm):
         node.steps = node.steps + 1
         node.mean_gradient = running_average(node.mean_gradient, node.gradient, node.steps)
         node.w = node.w - tick.mu * node.gradient
-        if tick.lockstep:
-            self._keep_up_steady_flow(node, links, tick)
+        if not tick.lockstep:
+            # Counting the steady flow by the clock, not by steps, makes a fast end and a slow
+            # one agree. The clock leaps when a partition heals, which says nothing of speed.
+            stride = min(tick.round - node.clock, 4 * node.stride + 4)
+            node.clock, node.stride = tick.round, running_average(node.stride, stride, node.steps)
+        self._keep_up_steady_flow(node, links, tick)
 
     def _keep_up_steady_flow(self, node: Node, links: Links, tick: Tick) -> None:
         """Both ends' halves: the neighbour books the opposite, whether or not it is heard."""
         silence = tick.round - links.flowed_at
         short = silence <= WINDOW
         lasts = short | (silence <= links.flowed_at) if self.bridge else short
-        flow = pick(lasts, tick.mu, 0.0) * pick(short, links.steady, links.mean_steady)
+        mu = tick.mu if tick.lockstep else tick.mu * links.stride
+        flow = pick(lasts, mu, 0.0) * pick(short, links.steady, links.mean_steady)
         node.w = node.w - 2.0 * links.total(flow)
         links.sent = links.sent + flow
         links.received = links.received - flow
@@ -60,7 +66,8 @@ class FlowDiffusion(Algorithm):
         heard, mu = inbox.heard, tick.mu
         before = links.received - links.sent
         links.echo = pick(heard, inbox.flows, links.echo)
-        ledger = inbox.sent - inbox.age * mu * links.steady if anywhere(inbox.age) else inbox.sent
+        age = inbox.age if tick.lockstep else np.minimum(inbox.lag, WINDOW)
+        ledger = inbox.sent - age * mu * links.steady if anywhere(age) else inbox.sent
         links.received = pick(heard, ledger, links.received)
 
         backlog = links.flows - inbox.echo + 1
@@ -68,8 +75,6 @@ class FlowDiffusion(Algorithm):
         damping = pick(flowing, 1.0 / pick(backlog > 2, backlog, 2.0), 0.0)
         flow = (damping * links.weight) * (links.spread(node.w) - inbox.w)
         links.steady = links.steady + (0.5 * self.integral / mu) * flow
-        if not tick.lockstep:
-            flow = flow + pick(flowing, mu, 0.0) * links.steady
         links.sent = links.sent + flow
         links.flows = pick(flowing, links.flows + 1, links.flows)
         links.flowed_at = pick(flowing, np.float64(tick.round), links.flowed_at)
@@ -78,10 +83,13 @@ class FlowDiffusion(Algorithm):
 
         if tick.lockstep:
             # On time, the neighbour sees the same two values: book its half in advance.
-            on_time = heard & (inbox.age == 0)
+            on_time = heard & (age == 0)
             links.received = pick(on_time, links.received - flow, links.received)
-            if anywhere(~on_time):
-                owed = ~on_time & (tick.round - links.flowed_at <= WINDOW)
-                surprise = links.spread(node.gradient - node.mean_gradient)
-                links.sent = links.sent - (owed * mu * links.weight) * surprise
+        else:
+            on_time = heard & (age <= USUAL_LAG)
+            links.stride = pick(flowing, node.stride, links.stride)
+        if anywhere(~on_time):
+            owed = ~on_time & (tick.round - links.flowed_at <= WINDOW)
+            surprise = links.spread(node.gradient - node.mean_gradient)
+            links.sent = links.sent - (owed * mu * links.weight) * surprise
         node.w = node.w + links.total(links.received - links.sent - before)

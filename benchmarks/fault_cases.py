@@ -1,0 +1,122 @@
+"""The scenarios behind the tables of docs/faults.md, and their targets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Keys = dict[str, Any]  # dotted keys of a scenario
+
+SPLITS = ("iid", "sorted")
+LOSS_30 = {"kind": "loss", "probability": 0.3}
+ONE_WAY_LOSS = {"kind": "loss", "probability": 0.5, "one_way": True}
+DELAY = {"kind": "delay", "min": 1, "max": 20}
+ASYNC = {"mode": "async", "engine": "sim"}
+DIFFUSION = {"algorithm.name": "diffusion"}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    keys: Keys
+    target_db: float | None = None
+
+
+def gaussians(files: Path, nodes: int, split: str) -> Keys:
+    return {
+        "engine": "batch",
+        "rounds": 5000,
+        "graph.file": str(files / "graphs" / f"bench{nodes}.edges"),
+        "data": {
+            "source": "gaussian-classes",
+            "dim": 16,
+            "separation": 1.0,
+            "offset": 2.0,
+            "split": split,
+        },
+        "model": {"loss": "squared", "rho": 0.0},
+        "algorithm": {"step": "inverse", "mu": 1.5, "offset": 40},
+    }
+
+
+def a9a(files: Path, graph: str) -> Keys:
+    shape: Keys = {"graph.kind": graph, "graph.nodes": 8}
+    if graph == "Abilene":
+        shape = {"graph.file": str(files / "graphs" / "Abilene.graphml")}
+    data = {"source": str(files / "data" / "a9a"), "split": "sorted"}
+    return shape | {
+        "engine": "batch",
+        "rounds": 4000,
+        "data": data | {"standardize": False, "intercept": False},
+        "model": {"loss": "logistic", "rho": 0.01},
+    }
+
+
+def _faults(*entries: Keys) -> Keys:
+    return {"faults": list(entries)}
+
+
+def _crash(nodes: int, **when: int) -> Keys:
+    return {"kind": "crash", "nodes": list(range(1, nodes, 4)), **when}
+
+
+def _partition(nodes: int, start: int, end: int) -> Keys:
+    return {"kind": "partition", "nodes": list(range(nodes // 2)), "start": start, "end": end}
+
+
+def _stragglers(slow: range) -> Keys:
+    late = {"kind": "slow", "nodes": list(slow), "factor": 10}
+    return ASYNC | _faults(late, {"kind": "loss", "probability": 0.1})
+
+
+def fault_cases(nodes: int) -> Iterator[Case]:
+    rows = [
+        ("Loss 50%", _faults({"kind": "loss", "probability": 0.5}), 0.2, 0.4),
+        ("Loss 50%, one way", _faults(ONE_WAY_LOSS), 0.2, 0.4),
+        ("Delay 1 to 20 rounds", _faults(DELAY), 0.3, 0.8),
+        ("Nodes 1, 5, 9, ... crash at 1000", _faults(_crash(nodes, start=1000)), 0.5, 0.7),
+        ("The same, back at 2000", _faults(_crash(nodes, start=1000, end=2000)), 0.5, 0.7),
+        ("Halves apart from 1000 to 2000", _faults(_partition(nodes, 1000, 2000)), 0.3, 0.4),
+        ("Async, odd nodes 10× slower, loss 10%", _stragglers(range(1, nodes, 2)), 0.4, 1.1),
+    ]
+    for name, keys, small_db, large_db in rows:
+        yield Case(name, keys, small_db if nodes == 8 else large_db)
+
+
+def a9a_cases() -> Iterator[Case]:
+    """The targets are for the ring."""
+    rows = [
+        Case("No fault", {}, 0.5),
+        Case("Loss 30%", _faults(LOSS_30), 0.5),
+        Case("Loss 50%, one way", _faults(ONE_WAY_LOSS), 0.5),
+        Case("Delay 1 to 20 rounds", _faults(DELAY), 1.2),
+    ]
+    yield Case("diffusion, no fault", DIFFUSION)
+    yield from rows
+    yield from (Case(f"Async: {row.name.lower()}", row.keys | ASYNC) for row in rows)
+
+
+def weak_cases() -> Iterator[Case]:
+    """On 8 nodes."""
+    halfway, early = _faults(_crash(8, start=2500)), _faults(_partition(8, 500, 3000))
+    unbridged = {"algorithm.bridge": False}
+    yield Case("Nodes 1 and 5 crash at 2500", halfway)
+    yield Case("The same, bridge = false", halfway | unbridged)
+    yield Case(
+        "Halves apart from 1000 to 2000, bridge = false",
+        _faults(_partition(8, 1000, 2000)) | unbridged,
+    )
+    yield Case("Halves apart from 500 to 3000", early)
+    yield Case("Halves apart from 100 to 2000", _faults(_partition(8, 100, 2000)))
+    one_way: Keys = {"kind": "cut", "one_way": True}
+    yield Case("Link 0-1 only ever delivers one way", _faults(one_way | {"links": [[0, 1]]}))
+    yield Case("Every link only ever delivers one way", _faults(one_way))
+    yield Case("Async, halves apart from 1000 to 2000", _faults(_partition(8, 1000, 2000)) | ASYNC)
+    yield Case("Async, nodes 0 to 3 10× slower, loss 10%", _stragglers(range(4)))
+
+
+def thrift_cases() -> Iterator[Case]:
+    for steps in (1, 2, 5, 10, 20, 50):
+        for wire in ("float64", "float32"):
+            keys = {"algorithm.local_steps": steps, "algorithm.wire": wire}
+            yield Case(f"local_steps = {steps}, {wire}", keys)
