@@ -57,7 +57,8 @@ def sweep(request: Request) -> int:
             _record(_start(folder, plan, rows, request.jobs, client), folder, plan, rows)
         except (KeyboardInterrupt, RunError) as stop:
             _say(f"Stopped with {len(rows):,} of {len(plan.cells):,} cells done. To go on:")
-            _say(f"  peergrad sweep --resume {shlex.quote(str(folder.path))}")
+            where = ["--scheduler", request.scheduler] if request.scheduler else []
+            _say(f"  {shlex.join(['peergrad', 'sweep', '--resume', str(folder.path), *where])}")
             if isinstance(stop, RunError):
                 raise
             return INTERRUPTED

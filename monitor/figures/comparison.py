@@ -186,7 +186,7 @@ def _scale(all_axes: list[Axes], points: np.ndarray, roles: Roles, categories: l
     """The panels share their scales and ticks, but each has tick labels of its own."""
     first = all_axes[0]
     xs, ys = (np.unique(column[np.isfinite(column)]) for column in points.T[:2])
-    if len(ys) and ys[0] > 0 and ys[-1] > 20 * ys[0] and not roles.y.endswith("_db"):
+    if len(ys) and ys[0] > 0 and ys[-1] > 10 * ys[0] and not roles.y.endswith("_db"):
         first.set_yscale("log")
     if categories:
         labels = [fitted(short(name), 28) for name in categories]

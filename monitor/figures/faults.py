@@ -9,6 +9,7 @@ from peergrad.monitor.figures.style import FAULT, PALETTE
 
 _SHADES = (FAULT, PALETTE[4], PALETTE[3], PALETTE[5], PALETTE[6])
 _NODE_MARKS = {"died": ("node died", "x", FAULT), "rejoined": ("node rejoined", "^", PALETTE[2])}
+_STRIP = 0.02  # of the axes' height
 MAX_SPANS = 200
 
 
@@ -36,11 +37,12 @@ def mark_faults(axes: Axes, events: Sequence[dict[str, Any]], last_round: int) -
     entries, shades = dict[str, Any](), dict[str, str]()
     for kind, start, end in fault_spans(events, last_round)[:MAX_SPANS]:
         shade = shades.setdefault(kind, _SHADES[len(shades) % len(_SHADES)])
-        throughout = start <= 1 and end >= last_round
-        # A fault that is always there gets a strip, so as not to tint the whole figure.
-        bottom, alpha = (0.98, 0.45) if throughout else (0.0, 0.13)
-        entries[f"{kind} fault{', throughout' * throughout}"] = axes.axvspan(
-            max(start, 1), max(end, 1), bottom, color=shade, alpha=alpha, linewidth=0.6, zorder=0
+        label, band, alpha = f"{kind} fault", (0.0, 1.0), 0.13
+        if start <= 1 and end >= last_round:  # a strip, so as not to tint the whole figure
+            label, alpha, top = f"{label}, throughout", 0.45, 1 - _STRIP * list(shades).index(kind)
+            band = (top - 0.7 * _STRIP, top)
+        entries[label] = axes.axvspan(
+            max(start, 1), max(end, 1), *band, color=shade, alpha=alpha, linewidth=0.6, zorder=0
         )
     for name, (label, marker, colour) in _NODE_MARKS.items():
         if rounds := sorted({max(event["round"], 1) for event in _of_first_trial(events, name)}):

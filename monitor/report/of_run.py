@@ -42,6 +42,7 @@ def run_page(run: StoredRun, view: View, judge: Judge | None, gallery: Gallery) 
     ]
     keys = parts.result_keys([run])
     halves = (keys[: (len(keys) + 1) // 2], keys[(len(keys) + 1) // 2 :])
+    fingerprint = run.results.get("fingerprint")
     return document(
         run.label,
         [badge(run.summary["status"])],
@@ -50,7 +51,11 @@ def run_page(run: StoredRun, view: View, judge: Judge | None, gallery: Gallery) 
         *map(note, parts.notes_of(run)),
         section("Expectations", parts.expect_table([run], judge)),
         section("Figures", side_by_side([*figures, parts.graph_figure(run, gallery)])),
-        section("Results", side_by_side(parts.results_table([run], half) for half in halves)),
+        section(
+            "Results",
+            side_by_side(parts.results_table([run], half) for half in halves),
+            note(f"Fingerprint: {fingerprint}") if fingerprint else None,
+        ),
         section("Nodes", _nodes_table(run)),
         section("Events", _events_table(run)),
         section("Scenario", listing("scenario.toml", run.toml, opened=True)),

@@ -92,7 +92,7 @@ def sweep_page(folder: SweepFolder, view: View, judge: Judge | None, gallery: Ga
     elif runs:
         figures += _curves_together(runs, gallery, limit=1, title=", ".join(named))
     if runs:
-        runs[0].label = f"the cell {runs[0].label}"
+        runs[0].label = str(runs[0].folder.path.relative_to(folder.path))
         figures.append(parts.graph_figure(runs[0], gallery))
 
     statuses = [row["status"] for row in rows] + ["to run"] * (len(plan.cells) - len(rows))

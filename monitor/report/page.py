@@ -20,7 +20,7 @@ Content = Element | str | None
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _TONES = {"finished": "good", "met": "good", "failed": "bad", "diverged": "bad", "missed": "bad"}
-_NUMBER = re.compile(r"[-+\d.,e ±–]*")
+_NUMBER = re.compile(r"[-+\d.,e ±–]*|true|false")
 
 
 def tag(name: str, /, *content: Content, **attributes: str) -> Element:

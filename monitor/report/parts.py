@@ -18,7 +18,7 @@ CAPTIONS = {
     "global_regret": "Global regret, against the best model in hindsight.",
     "expected_regret": "The excess risk, summed over nodes and rounds.",
 }
-_UNLISTED = ("format", "status", "reason", "regret.note")
+_UNLISTED = ("format", "status", "reason", "regret.note", "fingerprint")
 
 
 def chosen_metrics(available: Sequence[str], first: str | None = None) -> list[str]:

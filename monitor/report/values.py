@@ -1,6 +1,7 @@
 """Summaries and scenarios as flat rows, and their values as text."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -58,4 +59,7 @@ def measured(row: Row, key: str) -> str:
     value, error = row.get(key), row.get(ERROR + key)
     if not (is_number(value) and error and error > 1e-12 * abs(row[key])):
         return rounded(value)
-    return f"{rounded(value)} ± {rounded(float(f'{error:.2g}'))}"
+    decimals = max(0, 1 - math.floor(math.log10(error)))  # two digits of the error
+    if decimals <= 6:
+        return f"{value:,.{decimals}f} ± {error:,.{decimals}f}"
+    return f"{value:.3e} ± {error:.1e}"
