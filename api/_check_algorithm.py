@@ -1,6 +1,6 @@
 """A user's algorithm, held to the same estimates on every engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -115,7 +115,7 @@ def _check_purity(recipe: Recipe) -> None:
     vectors = {name: rng.standard_normal((2, size)) for name in learner.sent_vectors}
     inbox = Inbox(**vars(learner.empty_inbox) | vectors | {"heard": np.True_})
     tick = Tick(1, 0.01, True, recipe.model, Samples(rng.standard_normal((1, size)), np.ones(1)))
-    steps = {
+    steps: dict[str, Callable[[], None]] = {
         "adapt": lambda: learner.adapt(tick),
         "combine": lambda: learner.combine(inbox, tick, 1),
     }

@@ -137,7 +137,7 @@ class Result:
 def _typed(names: list[str]) -> NDArray[Any]:
     """Labels are stored as text. Those that were numbers or booleans come back as such."""
     if sorted(names) == ["False", "True"]:
-        return np.array(names) == "True"
+        return np.array([name == "True" for name in names])
     for kind in (int, float):
         try:
             values = [kind(name) for name in names]

@@ -61,7 +61,7 @@ def run(
         KeyboardInterrupt: After an interrupt, once the agents have ended and the folder is whole.
     """
     started_at = time.monotonic()
-    folder = RunFolder(out) if out is not None else None
+    folder = RunFolder(Path(out)) if out is not None else None
     if resume is not None:
         if any(given is not None for given in (scenario, graph, out)) or keys:
             raise InputError("resume goes on with the run as it was: give no scenario or key.")

@@ -10,6 +10,7 @@ import ast
 import inspect
 import linecache
 import site
+import symtable
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -77,7 +78,7 @@ class _Module:
             base.__name__: base for base in getattr(value, "__bases__", ()) if base is not object
         }
         for function in functions:
-            scope |= function.__globals__ | inspect.getclosurevars(function).nonlocals
+            scope |= {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
             if function.__code__.co_flags & __future__.annotations.compiler_flag:
                 self._imports.add("from __future__ import annotations")
         text = ast.unparse(tree)
@@ -92,7 +93,7 @@ class _Module:
 def _functions(value: type | FunctionType) -> Iterator[FunctionType]:
     """Those that the user wrote; a dataclass also has generated ones."""
     for member in vars(value).values() if isinstance(value, type) else [value]:
-        function = inspect.unwrap(member.fget if isinstance(member, property) else member)
+        function = inspect.unwrap(getattr(member, "fget", member))
         if isinstance(function, FunctionType):
             code = function.__code__
             if code.co_qualname.startswith(value.__qualname__):
@@ -116,8 +117,6 @@ def _definition(value: type | FunctionType, functions: list[FunctionType]) -> De
 
 def _free_names(source: str) -> set[str]:
     """The names that this code takes from outside itself."""
-    import symtable
-
     names: set[str] = set()
     tables = [symtable.symtable(source, "<class>", "exec")]
     while tables:

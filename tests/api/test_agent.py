@@ -1,0 +1,162 @@
+"""Agents embedded in an asyncio program, over real sockets."""
+
+import asyncio
+import socket
+from contextlib import AsyncExitStack
+from tempfile import TemporaryDirectory
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from peergrad.api import Agent, InputError, KeyPair, RunError
+
+CENTRES = {"a": (-1.5, -1.0), "b": (1.5, -1.0), "c": (0.0, 1.5)}
+MODEL = {"features": 2, "classes": list(CENTRES), "pace": 500}
+
+
+@pytest.fixture
+def addresses():
+    with TemporaryDirectory() as folder:  # pytest's own paths can be too long for a socket
+        yield {name: f"ipc://{folder}/{name}" for name in CENTRES}
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def knows_all(agent):
+    return list(agent.predict(list(CENTRES.values()))) == list(CENTRES)
+
+
+async def feed_own_class(agent, name, count=200):
+    await agent.feed(
+        np.random.default_rng(0).normal(CENTRES[name], 0.5, (count, 2)), [name] * count
+    )
+    await agent.drain()
+
+
+async def test_each_learns_the_classes_that_only_others_see(addresses):
+    async with AsyncExitStack() as stack:
+        agents = {}
+        for name, order in zip("abc", ("abc", "cba", "abc"), strict=True):
+            agent = Agent(name, addresses, graph=nx.path_graph(order), **MODEL)
+            agents[name] = await stack.enter_async_context(agent)
+        await until(lambda: all(agents["b"].neighbours.values()))
+        await asyncio.gather(*(feed_own_class(agent, name) for name, agent in agents.items()))
+        assert agents["a"].neighbours == {"b": True}
+    assert all(knows_all(agent) and agent.samples == 200 for agent in agents.values())
+    assert agents["a"].predict(CENTRES["c"]) == "c"
+
+
+async def test_a_newcomer_and_a_restarted_agent_start_from_a_neighbour(addresses):
+    async with Agent("a", addresses, **MODEL) as first:
+        await first.feed(list(CENTRES.values()) * 100, list(CENTRES) * 100)
+        await first.drain()
+        assert first.neighbours == {"b": False, "c": False}
+        learned = first.estimate
+        for _ in ("joins", "restarts"):
+            async with Agent("b", addresses, **MODEL) as second:
+                await until(lambda: knows_all(second) and first.neighbours["b"])
+            await until(lambda: not first.neighbours["b"])
+        assert np.linalg.norm(first.estimate - learned) < 0.2 * np.linalg.norm(learned)
+
+
+async def test_one_agent_reaches_the_ridge_solution_through_a_full_queue(addresses):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(6000, 3))
+    targets = rows @ [1.0, -2.0, 0.5] + 3
+    alone = {"a": addresses["a"]}
+    async with Agent("a", alone, features=3, rho=0.1, batch_size=20, pace=1000) as agent:
+        await agent.feed(rows, targets)
+        assert 6000 - agent.samples <= 1024
+        await agent.drain()
+    assert agent.estimate == pytest.approx(np.array([1.0, -2.0, 0.5, 3.0]) / 1.1, abs=0.05)
+    assert agent.predict(rows[0]) == pytest.approx(targets[0] / 1.1, abs=0.1)
+
+
+def free_addresses():
+    sockets = {name: socket.create_server(("127.0.0.1", 0)) for name in CENTRES}
+    found = {name: f"tcp://localhost:{own.getsockname()[1]}" for name, own in sockets.items()}
+    for own in sockets.values():
+        own.close()
+    return found
+
+
+@pytest.mark.parametrize("flaw", ["key", "model"])
+async def test_only_a_neighbour_with_its_key_and_the_same_model_is_heard(flaw):
+    addresses, keys = free_addresses(), {name: KeyPair.generate() for name in CENTRES}
+    shared = MODEL | {"public_keys": {name: pair.public for name, pair in keys.items()}}
+    odd = {"keys": KeyPair.generate()} if flaw == "key" else {"classes": ["c", "b", "a"]}
+    async with (
+        Agent("a", addresses, keys=keys["a"], **shared) as first,
+        Agent("b", addresses, keys=keys["b"], **shared) as second,
+        Agent("c", addresses, **shared | {"keys": keys["c"]} | odd) as stranger,
+    ):
+        await feed_own_class(stranger, "c")
+        await until(lambda: first.neighbours["b"])
+        assert not first.neighbours["c"]
+        assert not first.estimate.any()
+        await feed_own_class(second, "b", 20)
+        await until(lambda: first.estimate.any())
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"listen": "tcp://0.0.0.0:7000"}, "insecure=True"),
+        ({"addresses": {"a": "ipc://a", "b": "tcp://b.invalid:7000"}}, "not on loopback"),
+        ({"addresses": {"a": "127.0.0.1:7000"}}, "tcp://HOST:PORT"),
+        ({"name": "d"}, "not one of the nodes"),
+        ({"graph": nx.path_graph("adb")}, "no entry for node 'd'"),
+        ({"keys": KeyPair.generate()}, "public_keys has no entry for node 'b'"),
+        ({"keys": KeyPair.generate(), "public_keys": {"b": "x", "c": "y"}}, "Z85"),
+        ({"public_keys": {"b": "x"}}, "own too"),
+        ({"classes": ["a", "a"]}, "all different"),
+        ({"loss": "hinge"}, "binary task"),
+        ({"algorithm": "exact-diffusion"}, "lock-step"),
+        ({"features": ["x", "y"]}, "count"),
+        ({"pace": 0}, "pace"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_socket(keys, message, addresses):
+    with pytest.raises(InputError, match=message):
+        Agent(**{"name": "a", "addresses": addresses} | MODEL | keys)
+
+
+def test_keys_can_be_waived():
+    addresses = {"a": "ipc://a", "b": "tcp://b.invalid:7000"}  # it is never entered
+    assert Agent("a", addresses, insecure=True, **MODEL).neighbours == {"b": False}
+
+
+async def test_bad_samples_are_refused_whole_and_the_agent_goes_on(addresses):
+    agent = Agent("a", {"a": addresses["a"]}, **MODEL)
+    with pytest.raises(RunError, match="async with"):
+        await agent.feed([0, 0], "a")
+    async with agent:
+        for rows, labels, message in (
+            ([1, 2, 3], "a", "2 features"),
+            ([[1, 2], [1, np.nan]], ["a", "b"], "missing"),
+            ([[1, 2], [3, 4]], ["a", "z"], "'z' is not among"),
+            ([[1, 2], [3, 4]], "a", "2 rows, but 1"),
+            (["x", 2], "a", "must be a number"),
+        ):
+            with pytest.raises(InputError, match=message):
+                await agent.feed(rows, labels)
+        await feed_own_class(agent, "a", 3)
+        assert agent.samples == 3
+
+
+async def test_divergence_wakes_a_waiting_feeder(addresses):
+    async with Agent("a", {"a": addresses["a"]}, features=1) as agent:
+        with pytest.raises(RunError, match="Scale the features"):
+            await agent.feed(np.full((5000, 1), 1e6), np.ones(5000))
+
+
+async def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
+        with pytest.raises(RunError, match=f"Cannot listen on {address}"):
+            await Agent("a", {"a": address}, features=1).__aenter__()
