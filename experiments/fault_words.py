@@ -16,7 +16,8 @@ _ACTIONS = (*KEYS_OF_KIND, "kill", "heal", "restart", "pace", *_BARE)
 #: The key that a value with no name sets. For the other kinds such values are nodes or links.
 _STRENGTH = {
     **dict.fromkeys(("loss", "duplicate", "corrupt"), "probability"),
-    "delay": "max", "rate": "limit",
+    "delay": "max",
+    "rate": "limit",
 }
 _SETTING = re.compile(r"([A-Za-z_-]+)=(.*)", re.DOTALL)
 _PERCENT = re.compile(r"(\d{1,3}(?:\.\d{1,9})?) ?%")

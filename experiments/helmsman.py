@@ -10,7 +10,7 @@ from peergrad.deploy.launcher import Launch
 from peergrad.experiments.control_socket import serving
 from peergrad.experiments.runner import Run
 from peergrad.experiments.scenario import FaultEntry, Scenario
-from peergrad.experiments.steering import Steering
+from peergrad.experiments.steering import NOTHING_TO_HEAL, Steering
 from peergrad.learning.errors import InputError, PeergradError
 from peergrad.protocol.control import Heal, Hold, Inject, Look, Order, Pace, Situation
 from peergrad.protocol.messages import Contact
@@ -80,7 +80,8 @@ class _Helmsman:
             return situation
         launch.steer(self._steering.steer)
         if isinstance(order, Heal) and (revived := _revive(order, launch)):
-            return replace(situation, done=f"{situation.done}; restarting {revived}")
+            healed = "" if situation.done == NOTHING_TO_HEAL else f"{situation.done}; "
+            return replace(situation, done=f"{healed}restarting {revived}")
         return situation
 
     def _save(self, entries: list[FaultEntry]) -> None:

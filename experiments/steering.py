@@ -18,10 +18,11 @@ from peergrad.experiments.scenario.units import parse_span
 from peergrad.experiments.wording import listed
 from peergrad.learning.errors import InputError
 from peergrad.protocol.control import Heal, Hold, Inject, Listed, Order, Pace, Situation
-from peergrad.protocol.faults import NODE_KINDS, Span
+from peergrad.protocol.faults import NODE_KINDS, Fault, Span
 from peergrad.protocol.messages import Steer
 
 LEAD_S = 0.15  # for an order to reach every agent
+NOTHING_TO_HEAL = "no fault to heal"
 MIN_PACE, MAX_PACE = 0.01, 1e6
 _TEMPO_SAMPLES = 8
 _UNMEASURED_RATE = 5000.0  # rounds a second
@@ -67,7 +68,7 @@ class Tempo:
 
     def round_at(self, when: float, pace: float | None) -> int:
         """The last round that any node may have begun by then."""
-        ahead_s = min(max(when - self._heard_at, 0.0), _STALE_S + LEAD_S)
+        ahead_s = min(max(when - self._heard_at, LEAD_S), _STALE_S + LEAD_S)
         return self.round + math.ceil(self.rate(pace) * ahead_s)
 
 
@@ -88,6 +89,7 @@ class Steering:
         self.steer = Steer(tuple(each.fault for each in self._listed), pace)
         self._tempo, self._seconds, self._moving = Tempo(), 0.0, True
         self._held_at = -math.inf
+        self._stamped: set[int] = set()
 
     def observe(self, round_: int, seconds: float, now: float, moving: bool = True) -> None:
         """The furthest round heard of, the run's own clock, and whether any node still learns."""
@@ -143,9 +145,11 @@ class Steering:
         entries = [*self.entries, entry]
         for old in self.steer.faults if order.replacing else ():
             alike = (old.kind, old.links, old.nodes) == (fault.kind, fault.links, fault.nodes)
-            if alike and old.in_force(soon.round, soon.seconds):
+            if alike and self._holds(old, soon):
                 entries[old.key] = self._ended(old.key, soon)
         self._adopt(entries)
+        if "start" not in order.entry:
+            self._stamped.add(fault.key)
         return f"fault {fault.key}: {entry.describe()}"
 
     def _heal(self, order: Heal, soon: Moment) -> str:
@@ -160,7 +164,7 @@ class Steering:
                 continue
             struck = set(fault.nodes or range(self._network.nodes))
             named = fault.kind in NODE_KINDS and bool(nodes & struck)
-            begun = fault.in_force(soon.round, soon.seconds) or self._imminent(fault.key, soon)
+            begun = self._holds(fault, soon)
             if fault.key in order.numbers or (begun and (named or order == Heal())):
                 entries[fault.key] = ended = self._ended(fault.key, soon)
                 healed.append(fault.key)
@@ -168,16 +172,17 @@ class Steering:
                     names = [self._network.names[node] for node in rest]
                     entries.append(_with(self.entries[fault.key], nodes=names, start=ended.end))
         if not healed:
-            return "no fault to heal"
+            return NOTHING_TO_HEAL
         self._adopt(entries)
         which = ", ".join(self._listed[key].what for key in healed)
         which = which if len(healed) < 3 else f"faults {listed(map(str, healed), 'and')}"
         return f"healed from round {soon.round}: {which}"
 
-    def _imminent(self, key: int, soon: Moment) -> bool:
-        """Whether it was stamped a moment ago, with a lead longer than the present one."""
-        start, rate = self.steer.faults[key].start, self._tempo.rate(self.steer.pace)
-        return bool(start and start.reached(soon.round + rate * LEAD_S, soon.seconds + LEAD_S))
+    def _holds(self, fault: Fault, soon: Moment) -> bool:
+        """One that was stamped a moment ago counts, even if its lead was longer than this one."""
+        if fault.key in self._stamped:
+            fault = replace(fault, start=None)
+        return fault.in_force(soon.round, soon.seconds)
 
     def _ended(self, key: int, soon: Moment) -> FaultEntry:
         entry, fault = self.entries[key], self.steer.faults[key]

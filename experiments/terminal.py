@@ -18,7 +18,7 @@ from peergrad.experiments.helmsman import steerable
 from peergrad.experiments.prepare import prepare
 from peergrad.experiments.runner import Run, fresh_folder
 from peergrad.experiments.scenario import Scenario, load_scenario
-from peergrad.learning.errors import InputError, RunError
+from peergrad.learning.errors import InputError, PeergradError, RunError
 from peergrad.monitor.closing import closing_lines
 from peergrad.monitor.console import follow
 from peergrad.monitor.folder import RunFolder
@@ -113,8 +113,12 @@ def _show_dashboard(running: Run, outcome: "Future[dict[str, Any]]") -> None:
         over = outcome.done() and (not touched or outcome.exception() is not None)
         return over or interrupted.is_set()
 
-    with ExitStack() as stack:
-        dashboard(feed_of(running.folder, running.experiment.scenario, stack), closes).show()
+    try:
+        with ExitStack() as stack:
+            dashboard(feed_of(running.folder, running.experiment.scenario, stack), closes).show()
+    except PeergradError as error:
+        print(printable(f"{error} The run goes on without the dashboard."), flush=True)
+        _show_rows(running, outcome)
     if not outcome.done():
         interrupted.set()
         print("Stopping, and scoring what was learned.", flush=True)

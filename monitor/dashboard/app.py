@@ -81,6 +81,7 @@ class Dashboard(App[None]):
     def show(self) -> None:
         """Until the viewer leaves. The terminal is as it was afterwards."""
         self.run()
+        self._thread.shutdown()  # a request may still wait for its answer
         if self._failure or self.return_code:
             raise self._failure or RunError("The dashboard failed.")
 
@@ -98,7 +99,7 @@ class Dashboard(App[None]):
         self.run_worker(self._follow())
 
     def on_unmount(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def on_event(self, event: events.Event) -> None:
         self._touched |= isinstance(event, events.Key)
@@ -130,7 +131,7 @@ class Dashboard(App[None]):
         painter, panels, width = self.painter, self.panels, self.size.width
         nodes = painter.look()
         top = [
-            progress_line(self.picture, self._replay, width),
+            progress_line(self.picture, self._replay, bool(self.feed.trouble), width),
             gain_line(self.picture, nodes, width),
         ]
         panels["top"].show(top)
@@ -139,7 +140,7 @@ class Dashboard(App[None]):
         if self._sheet == "help":
             panels["sheet"].show([rule(Text("help", "bold"), "esc closes", width), *help_lines()])
         elif self._sheet:
-            panels["sheet"].show(painter.events(panels["sheet"].room))
+            panels["sheet"].show(painter.events(panels["sheet"].room, minor=True))
         elif all(min(panels[name].room) > 0 for name in ("plot", "rows", "graph")):
             panels["rows"].show(painter.rows(panels["rows"].room))
             panels["events"].show(painter.events(panels["events"].room))
@@ -188,6 +189,8 @@ class Dashboard(App[None]):
     async def _give(self, make: Callable[[], Order]) -> None:
         """Keys wait for this, so each order is made knowing the outcome of the last."""
         try:
+            if self.feed.unreachable:
+                raise RunError(self.feed.trouble)
             self.picture.situation = await self._aside(self.feed.ask, make())
         except PeergradError as error:
             self._say(str(error), "bold red")

@@ -37,6 +37,7 @@ class Feed(ABC):
     def __init__(self, picture: Picture, read: Callable[[Read], Excerpt]) -> None:
         self.picture, self._read = picture, read
         self.trouble = ""  # why the picture may be stale
+        self.unreachable = False
         self._places: dict[File, Read] = {}
 
     @abstractmethod
@@ -122,6 +123,7 @@ class LiveFeed(Feed):
             for event in parse_events(excerpt.data):
                 picture.journal.add(event, picture.situation.faults)
         self._measure_rate(now)
+        self.unreachable = bool(news.trouble) and not picture.journal.ended
         self.trouble = "" if picture.journal.ended else news.trouble or self._silence(now)
 
     def _measure_rate(self, now: float) -> None:

@@ -12,9 +12,9 @@ _ENDLESS = 10**12  # more rounds than this is a stream with no end
 _BEHIND = 0.8  # of the present round; a gain that is older says so
 
 
-def progress_line(picture: Picture, replay: bool, width: int) -> Text:
+def progress_line(picture: Picture, replay: bool, stale: bool, width: int) -> Text:
     rounds = picture.rounds if picture.rounds and picture.rounds < _ENDLESS else None
-    words, style = _badge(picture, replay)
+    words, style = ("NO NEWS", "red") if stale else _badge(picture, replay)
     left = Text.assemble((f" {words} ", f"bold reverse {style}"), " ")
     if width >= 100:
         left.append(f"{short_name(picture.title, 24)}  ", "bold")
@@ -76,8 +76,10 @@ def _bar(share: float, width: int, style: str) -> Text:
     return Text.assemble(("━" * filled, style), ("┄" * (width - filled), "dim"))
 
 
-def event_lines(picture: Picture, room: int) -> list[Text]:
-    lines = list(picture.journal.lines)[-room:] if room > 0 else []
+def event_lines(picture: Picture, room: int, minor: bool) -> list[Text]:
+    """Minor events come in floods: each neighbour of a dead node has one."""
+    journal = picture.journal
+    lines = list(journal.lines if minor else journal.major)[-room:] if room > 0 else []
     rounds = ["" if line.round is None else printable(line.round) for line in lines]
     width = max(map(len, rounds), default=0)
     return [

@@ -45,6 +45,7 @@ def parse_events(lines: bytes) -> Iterator[Event]:
 class Journal:
     def __init__(self) -> None:
         self.lines: deque[Line] = deque(maxlen=MAX_LINES)
+        self.major: deque[Line] = deque(maxlen=MAX_LINES)
         self.hosts: dict[str, str] = {}  # these two are by the node's name, as text
         self.states: dict[str, str] = {}
         self.ended: str | None = None  # how, once it has
@@ -58,7 +59,9 @@ class Journal:
         if node is not None and kind in _STATES:
             self.states[str(node)] = _STATES[kind]
         if kind not in _ROUTINE:
-            self.lines.append(Line(event.get("round"), *_worded(event, faults)))
+            self.lines.append(line := Line(event.get("round"), *_worded(event, faults)))
+            if line.style != "dim":
+                self.major.append(line)
 
 
 def _worded(event: Event, faults: Sequence[Listed]) -> tuple[str, str]:

@@ -17,7 +17,7 @@ BREAKING = (
     Key("r", "order('restart')", "r", "restart it (or heal the chosen fault)"),
     Key("z", "order('pause')", "z", "pause it, or wake it"),
     Key("i", "order('isolate')", "i", "isolate it: cut all its links"),
-    Key("c", "order('cut')", "c", "cut a link: the chosen one, or its next"),
+    Key("c", "order('cut')", "c", "cut one of its links, or a chosen link"),
     Key("p", "order('partition')", "p", "partition the network in two halves"),
     Key("l", "prompt('loss')", "l", "set loss, on all links or the chosen"),
     Key("d", "prompt('delay')", "d", "set delay, likewise"),
@@ -27,12 +27,12 @@ BREAKING = (
 LOOKING = (
     Key("up", "move(-1)", "↑ ↓", "choose a row"),
     Key("tab", "next_table", "tab", "nodes, links or faults"),
-    Key("s", "sort", "s S", "sort by the next column; reverse"),
+    Key("s", "sort", "s S", "sort by next column; reverse"),
     Key("v", "next_view", "v", "risk, regret or disagreement"),
     Key("w", "whole", "w", "whole run, or recent rounds"),
     Key("e", "events", "e", "the event log at full size"),
     Key("space", "hold", "space", "hold the run, or let it go on"),
-    Key("plus,equals_sign", "pace(True)", "+ -", "faster, slower; f is full speed"),
+    Key("plus,equals_sign", "pace(True)", "+ -", "faster, slower; f: full speed"),
     Key("left", "seek(-0.05)", "← →", "in a replay, move back and on"),
     Key("q", "leave", "q", "leave"),
 )

@@ -70,8 +70,10 @@ class Painter:
         return self.metric, self.node, self.whole, size
 
     def plot(self, size: Size) -> list[Text]:
-        lines = draw_plot(self._picture, self.metric, self.node, self.whole, size, self._colour)
-        hint = f"v view  w {'recent' if self.whole else 'whole'}"
+        summed = self.metric == "expected_regret"  # its recent part is all but flat
+        whole = self.whole or summed
+        lines = draw_plot(self._picture, self.metric, self.node, whole, size, self._colour)
+        hint = "v view" if summed else f"v view  w {'recent' if whole else 'whole'}"
         return [
             rule(Text.assemble((VIEWS[self.metric], "bold"), " by round"), hint, size[0]),
             *lines,
@@ -104,6 +106,13 @@ class Painter:
         hint = f"{cut} link{'s' * (cut > 1)} cut" if cut else ""
         return [rule(Text("network", "bold"), hint, size[0]), *lines]
 
-    def events(self, size: Size) -> list[Text]:
-        lines = event_lines(self._picture, size[1])
-        return [rule(Text.assemble(("events", "bold"), " by round"), "e", size[0]), *lines]
+    def events(self, size: Size, minor: bool = False) -> list[Text]:
+        lines = event_lines(self._picture, size[1], minor)
+        return [
+            rule(
+                Text.assemble(("events", "bold"), " by round"),
+                "esc closes" if minor else "e more",
+                size[0],
+            ),
+            *lines,
+        ]

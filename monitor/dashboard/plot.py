@@ -36,6 +36,7 @@ _PENS = {
 }
 _ANSI = {"red": 1, "green": 2, "yellow": 3, "blue": 12, "magenta": 5, "cyan": 14}
 _BEGINS, _ENDS = "▼", "△"
+_MARK_SHADES = {_BEGINS: _ANSI["red"], _ENDS: _ANSI["green"]}
 
 
 class Stroke(NamedTuple):
@@ -86,14 +87,15 @@ def draw_plot(
     ticks = _log_ticks(*limits, (width - _LABEL_WIDTH) // 7)
     plotext.xticks(np.log10(ticks).tolist(), [_count(tick) for tick in ticks])
     _label_y(low, high, max((height - 3) // 2, 2), metric != "accuracy")
-    for at, symbol in _marks(picture, *limits):
-        shade = _ANSI["red" if symbol == _BEGINS else "green"]
-        plotext.plot([at, at], [low, high], marker="┊", color=shade)
-        plotext.scatter([at], [high], marker=symbol, color=shade)
+    marks = _marks(picture, *limits)
+    for at, symbol in marks:
+        plotext.plot([at, at], [low, high], marker="┊", color=_MARK_SHADES[symbol])
     for pen, (x, y) in strokes:
         shade, marker = _ANSI[_PENS[pen][0]], "braille" if colour else _PENS[pen][1]
         for run in np.ma.clump_unmasked(np.ma.masked_invalid(y)):  # type: ignore[no-untyped-call]
             plotext.plot(x[run].tolist(), y[run].tolist(), marker=marker, color=shade)
+    for at, symbol in marks:
+        plotext.scatter([at], [high], marker=symbol, color=_MARK_SHADES[symbol])
     return [*map(Text.from_ansi, plotext.build().splitlines()), *legend]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from rich.cells import cell_len
 from rich.text import Text
 
-from peergrad.learning.arrays import Array
+from peergrad.learning.arrays import Array, Ints
 from peergrad.monitor.dashboard.picture import Link, Node, Picture
 from peergrad.monitor.dashboard.style import short_name, style_of, symbol_of
 
@@ -37,8 +37,9 @@ def draw_graph(
         return _symbols(nodes, chosen, width, height)
     assert picture.network
     longest = max(2, min(10, width * height // (len(nodes) * 6)))
-    labels = [_label(node, picture.network.names[node.number], longest) for node in nodes]
-    margin = max(map(len, labels)) // 2 + 1
+    names = picture.network.names
+    labels = [_label(node, names[node.number], longest) for node in nodes]
+    margin = max(len(short_name(name, longest)) for name in names) // 2 + 2
     places = _fitted(positions, max(width - 2 * margin, 1), height) + np.array([margin, 0])
     cut, dead = picture.cut(), {node.number for node in nodes if node.state == "dead"}
     links = picture.links()
@@ -64,7 +65,7 @@ def _label(node: Node, name: object, longest: int) -> str:
     return label if node.state in ("learning", "done") else symbol_of(node.state) + label
 
 
-def _fitted(positions: Array, width: int, height: int) -> np.ndarray:  # type: ignore[type-arg]
+def _fitted(positions: Array, width: int, height: int) -> Ints:
     """Columns and rows that fill the room."""
     spread = np.ptp(positions, axis=0)
     flat = spread <= 1e-9 * spread.max()
@@ -74,10 +75,10 @@ def _fitted(positions: Array, width: int, height: int) -> np.ndarray:  # type: i
     ).astype(int)
 
 
-def _lines(places: np.ndarray, links: list[Link], size: tuple[int, int]) -> list[list[Cell]]:  # type: ignore[type-arg]
+def _lines(places: Ints, links: list[Link], size: tuple[int, int]) -> list[list[Cell]]:
     """In braille, which has two dots by four in each cell."""
     dots = np.zeros(size[::-1], dtype=int)
-    centres = places * (2, 4) + (0.5, 1.5)
+    centres = places * (2, 4) + (0.6, 1.6)
     for near, far in links:
         steps = int(abs(centres[near] - centres[far]).max()) + 1
         x, y = np.linspace(centres[near], centres[far], steps).round().astype(int).T
