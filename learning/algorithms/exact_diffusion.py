@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
-from peergrad.learning.algorithms.base import Algorithm, Inbox, Links, Node, Tick
+from peergrad.learning.algorithms.base import Algorithm, Inbox, Links, Node, Tick, pick
 
 
 @dataclass(frozen=True)
 class ExactDiffusion(Algorithm):
-    """ψ_k = w_k − μ_i g_k(w_k)    φ_k = ψ_k + w_k − ψ_k,old    w_k = Σ_l ½ (a_lk + δ_lk) φ_l
+    """ψ_k = w_k − μ_i g_k(w_k)    φ_k = ψ_k + c_k    w_k = Σ_l ½ (a_lk + δ_lk) φ_l
+
+    The correction is c_k = w_k − ψ_k of the round before, so it grows by w_k − φ_k. With local
+    steps, that growth is shared among the steps of an exchange, since each of them adds c_k.
 
     A late message counts as new. The weight of a missing one goes to the node itself.
     """
 
-    node_vectors = ("psi", "correction")
+    node_vectors = ("correction",)
+    node_counts = ("steps",)  # since a neighbour was last heard
     needs_symmetric_weights = True
     needs_lockstep = True
     fault_warning = (
@@ -21,9 +25,11 @@ class ExactDiffusion(Algorithm):
     )
 
     def adapt(self, node: Node, links: Links, tick: Tick) -> None:
-        node.psi = node.w - tick.mu * tick.gradient(node.w)
-        node.w = node.psi + node.correction
+        node.w = node.w - tick.mu * tick.gradient(node.w) + node.correction
+        node.steps = node.steps + 1
 
     def combine(self, node: Node, links: Links, inbox: Inbox, tick: Tick) -> None:
-        node.w = 0.5 * (node.w + links.mix(node.w, inbox.w, inbox.heard))
-        node.correction = node.w - node.psi
+        change = 0.5 * (links.mix(node.w, inbox.w, inbox.heard) - node.w)
+        node.w = node.w + change
+        node.correction = node.correction + change / node.steps
+        node.steps = pick(links.total(links.weight * inbox.heard) > 0, 0.0, node.steps)
