@@ -1,0 +1,126 @@
+"""Learning from rows that only this agent has: a table, or a stream that may stall or end."""
+
+import queue
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from peergrad.learning.arrays import Array
+from peergrad.learning.model import Samples
+from peergrad.learning.recipe import ENDLESS, Recipe
+from peergrad.learning.sources import Feed, Table
+from peergrad.learning.streams import Stream
+
+SCORED_ROWS = 2000  # the scores forget older rows at this scale, so that they follow a drift
+BACKLOG_TABLES = 8
+
+
+@dataclass
+class Tally:
+    """How far an agent has come with its data. It outlasts a restart."""
+
+    steps: int = 0
+    rows: int = 0  # that were scored: each only once, before it was learned from
+    means: dict[str, float] = field(default_factory=dict)
+
+
+class Arrivals(Protocol):
+    @property
+    def ready(self) -> bool: ...
+
+    @property
+    def ended(self) -> bool: ...
+
+    @property
+    def skipped(self) -> int: ...
+
+    def take(self, step: int) -> tuple[Samples, int]:
+        """When it is ready: a step's samples, and how many of the last ones were never seen."""
+
+
+class Passes:
+    """A table: once through in a run with no last round, and otherwise as often as that takes."""
+
+    def __init__(self, feed: Feed, recipe: Recipe, tally: Tally, skipped: int) -> None:
+        assert isinstance(feed.source, Table)
+        self._stream = Stream([feed], recipe.batch_size, recipe.window)
+        self._rows, self._recipe, self._tally = len(feed.source.targets), recipe, tally
+        self.skipped = skipped
+
+    @property
+    def ended(self) -> bool:
+        recipe = self._recipe
+        return recipe.rounds == ENDLESS and self._tally.steps * recipe.batch_size >= self._rows
+
+    @property
+    def ready(self) -> bool:
+        return not self.ended
+
+    def take(self, step: int) -> tuple[Samples, int]:
+        batch = self._recipe.batch_size
+        return self._stream.step(step, 0), batch if (step + 1) * batch <= self._rows else 0
+
+
+class Backlog:
+    """Rows that another thread hands in. When it is full that thread waits, so none is lost."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._tables: queue.Queue[Table] = queue.Queue(BACKLOG_TABLES)
+        self._table: Table | None = None
+        self._used = 0
+        self._batch_size = recipe.batch_size
+        self._window: deque[Samples] = deque(maxlen=recipe.window)
+        self.put = self._tables.put
+        self.closed = False
+        self.skipped = 0
+
+    @property
+    def ready(self) -> bool:
+        return self._table is not None or not self._tables.empty()
+
+    @property
+    def ended(self) -> bool:
+        return self.closed and not self.ready
+
+    def take(self, step: int) -> tuple[Samples, int]:
+        """A batch that isn't full is taken as it is: the rest may never come."""
+        table = self._table or self._tables.get_nowait()
+        rows = slice(self._used, self._used + self._batch_size)
+        self._table, self._used = (table, rows.stop) if rows.stop < len(table.targets) else (None, 0)
+        self._window.append(fresh := Samples(table.dense(rows), table.targets[rows]))
+        if len(self._window) == 1:
+            return fresh, len(fresh.targets)
+        return Samples(*map(np.concatenate, zip(*self._window, strict=True))), len(fresh.targets)
+
+
+class OwnSupply:
+    """Tests the estimate on each new row, and then gives the row to learn from."""
+
+    def __init__(self, arrivals: Arrivals, recipe: Recipe, tally: Tally) -> None:
+        self.arrivals, self._model, self._tally = arrivals, recipe.model, tally
+
+    def take(self, step: int, estimate: Array) -> Samples | None:
+        if not self.arrivals.ready:
+            return None
+        samples, fresh = self.arrivals.take(self._tally.steps)
+        self._tally.steps += 1
+        if fresh:
+            self._test(estimate, samples.features[-fresh:], samples.targets[-fresh:])
+        return samples
+
+    def _test(self, estimate: Array, features: Array, targets: Array) -> None:
+        model, tally, count = self._model, self._tally, len(targets)
+        scores = model.scores(estimate, features)
+        totals = {"loss": float(model.loss.value(scores, targets).sum())}
+        if model.loss.task != "regression":
+            totals["accuracy"] = float(np.count_nonzero(model.predict(scores) == targets))
+        tally.rows += count
+        weight = count / min(tally.rows, max(SCORED_ROWS, count))
+        for name, total in totals.items():
+            mean = tally.means.get(name, 0.0)
+            tally.means[name] = mean + weight * (total / count - mean)
+
+    def scores(self) -> dict[str, float]:
+        return self._tally.means | {"rows": self._tally.rows, "skipped": self.arrivals.skipped}

@@ -1,0 +1,1 @@
+"""The parts of a network, started one by one. docs/by-hand.md describes them."""

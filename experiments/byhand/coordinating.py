@@ -1,0 +1,248 @@
+"""`peergrad coordinator`: one port, for the members' check-ins and for the owner's orders."""
+
+import asyncio
+import json
+import logging
+import secrets
+import time
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+
+import zmq
+
+from peergrad.agents.state_folder import StateFolder
+from peergrad.coordinator import spectrum
+from peergrad.coordinator.network import Network
+from peergrad.coordinator.roll import Record, Roll
+from peergrad.experiments.byhand.access import Access
+from peergrad.experiments.byhand.charters import charter_text, run_digest
+from peergrad.experiments.byhand.models import last_round
+from peergrad.experiments.byhand.options import Options
+from peergrad.experiments.graphs import load_graph
+from peergrad.experiments.scenario import FaultEntry, Scenario, load_scenario, parse_fault
+from peergrad.experiments.steering import Steering
+from peergrad.learning.errors import InputError
+from peergrad.protocol.addresses import OPEN, Address
+from peergrad.protocol.control import Heal, Hold, Inject, Look, Order, Pace, Read
+from peergrad.protocol.liaison import readable
+from peergrad.protocol.membership import (
+    MAX_MESSAGE_BYTES,
+    MONITOR,
+    Charter,
+    CheckIn,
+    Edges,
+    Enquiry,
+    Relayed,
+)
+from peergrad.protocol.messages import Refusal
+from peergrad.protocol.packing import MalformedError, pack, unpack
+from peergrad.protocol.sockets import Berth, Socket, Sockets
+
+log = logging.getLogger("peergrad.coordinator")
+TICK_S = 0.05
+_REQUESTS = (Enquiry, CheckIn, Relayed, Read, Look, Inject, Heal, Pace, Hold)
+_NAMED_MISSING = 8
+
+
+@dataclass(frozen=True)
+class Kept:
+    record: Record
+    faults: str
+    pace: float | None
+    held: bool
+
+
+def network_of(scenario: Scenario) -> Network:
+    if scenario.trials > 1:
+        raise InputError("A run that is started by hand has one trial. Remove `trials`.")
+    if scenario.data.split == "column" and not (scenario.graph.nodes or scenario.graph.file):
+        raise InputError("The coordinator reads no data, so it needs graph.nodes or graph.file.")
+    return load_graph(scenario.graph).network(scenario.seed, 0)
+
+
+async def coordinate(options: Options, patience_s: float) -> int:
+    scenario = load_scenario(options.scenario, options.settings)
+    access = Access(options)
+    keys = access.keyring and access.keyring.of_role("coordinator")
+    desk = Desk(scenario, access, StateFolder(options.state), patience_s)
+    bound, contact = access.of_coordinator()
+    with Sockets(keys) as sockets:
+        berth = Berth(bound.endpoint, keys=keys)
+        socket, _ = sockets.listen(zmq.ROUTER, berth, MAX_MESSAGE_BYTES, desk.allowed)
+        how = "encrypted" if keys else "not encrypted"
+        log.info("listening on %s (%s), reached at %s", bound, how, contact)
+        await desk.serve(socket)
+    log.info("the run is over")
+    return 0
+
+
+class Desk:
+    def __init__(
+        self, scenario: Scenario, access: Access, state: StateFolder, patience_s: float
+    ) -> None:
+        self._network = network = network_of(scenario)
+        self._text, self._state = charter_text(scenario), state
+        self._keys: dict[int | str, str] = {}
+        if keyring := access.keyring:
+            self._keys = dict(enumerate(keyring.in_order(network.names)))
+            self._keys |= {MONITOR: keyring.public.monitor, "owner": keyring.public.owner}
+        self.allowed = set(self._keys.values())
+        self._radius = spectrum.laplacian_radius(network) if scenario.data.is_private else 0.0
+
+        record = Record(secrets.token_hex(8), run_digest(self._text))
+        kept = state.load("coordinator", Kept)
+        if kept and kept.record.scenario != record.scenario:
+            raise InputError(
+                f"--state {state.path} is that of another scenario.\n"
+                "Put the scenario back, or start a new run with a fresh --state for every part."
+            )
+        entries = [*map(parse_fault, json.loads(kept.faults))] if kept else scenario.faults
+        pace = kept.pace if kept else scenario.pace
+        self._steering = Steering(network, entries, pace, last_round(scenario))
+        self._faults = _as_json(entries)
+        now = time.monotonic()
+        if kept and kept.held:
+            self._steering.obey(Hold(True), now)
+        self._roll = Roll(network, kept.record if kept else record, patience_s, now)
+        self._routes: dict[int, bytes] = {}
+        self._probes: dict[int, asyncio.Task[None]] = {}
+        self._furthest = (0, 0.0)  # round and seconds
+        self._unsaved = False
+        self._missing: list[int] = []
+
+    async def serve(self, socket: Socket) -> None:
+        self._socket, roll, upkeep_at = socket, self._roll, 0.0
+        while True:
+            if await readable(socket, TICK_S):
+                self._answer()
+            if (now := time.monotonic()) < upkeep_at:
+                continue
+            upkeep_at = now + TICK_S
+            if roll.begin_if_due(now):
+                log.info("begun with %d of %d nodes", len(roll.record.founders), self._network.nodes)
+                self._announce(now)
+            elif not roll.record.begun:
+                self._say_who_is_missing(now)
+            if self._unsaved:
+                self._save()
+            if roll.is_over(now):
+                return
+
+    def _answer(self) -> None:
+        *route, frame = self._socket.recv_multipart(copy=False)
+        envelope, now = [part.bytes for part in route], time.monotonic()
+        key = str(frame.get("User-Id")) if self._keys else None  # type: ignore[arg-type]
+        reply: object
+        try:
+            reply = self._reply(unpack(frame.bytes, *_REQUESTS), envelope, key, now)
+        except MalformedError as error:
+            reply = Refusal(f"it cannot read the request ({error}). Install one version everywhere.")
+        except InputError as error:
+            reply = Refusal(str(error))
+        if reply is not None:
+            self._socket.send_multipart([*envelope, pack(reply)])
+
+    def _reply(self, request: object, envelope: list[bytes], key: str | None, now: float) -> object:
+        match request:
+            case Enquiry():
+                return self._charter(request, key, now)
+            case CheckIn():
+                self._insist_on(request.node, key)
+                return self._check_in(request, envelope[0], now)
+            case Relayed(owner, message):
+                self._insist_on(MONITOR, key)
+                if owner:
+                    self._socket.send_multipart([*owner, pack(message)])
+            case Read():
+                self._insist_on("owner", key)
+                if not self._roll.is_up(MONITOR, now):
+                    raise InputError("This network has no monitor now. Start `peergrad monitor`.")
+                self._send(MONITOR, Relayed(envelope, request))
+            case Look() | Inject() | Heal() | Pace() | Hold():
+                self._insist_on("owner", key)
+                return self._obey(request, now)
+        return None
+
+    def _insist_on(self, holder: int | str, key: str | None) -> None:
+        if isinstance(holder, int) and not MONITOR <= holder < self._network.nodes:
+            raise InputError(f"the graph has no node number {holder}.")
+        if key != self._keys.get(holder):
+            whose = "the owner" if isinstance(holder, str) else self._roll.title(holder)
+            raise InputError(f"this is not the key of {whose}.")
+
+    def _charter(self, enquiry: Enquiry, key: str | None, now: float) -> Charter:
+        network = self._network
+        node = MONITOR if enquiry.name is None else network.number(enquiry.name)
+        self._insist_on(node, key)
+        if enquiry.version != (own := version("peergrad")):
+            raise InputError(f"it has peergrad {own}, not {enquiry.version}. Install that version.")
+        self._roll.expect(node, now)
+        charter = Charter(self._text, node, network.names, [], network.symmetric, self._radius)
+        if node == MONITOR:
+            edges = Edges(network.starts, network.neighbours, network.weights, network.positions)
+            return replace(charter, edges=edges)
+        return replace(charter, neighbours=network.neighbours[network.span(node)].tolist())
+
+    def _check_in(self, new: CheckIn, route: bytes, now: float) -> object:
+        roll, node, address = self._roll, new.node, Address.parse(new.address)
+        old = roll.record.members.get(node)
+        if objection := roll.check_in(new, now):
+            if reason := getattr(objection, "reason", None):
+                log.warning("refused %s on %s: %s", roll.title(node), new.host, reason)
+            return objection
+        self._routes[node] = route
+        arrived = not old or old.session != new.session
+        if arrived:
+            log.info("%s is on %s, at %s", roll.title(node), new.host, new.address)
+        if not (new.reached or roll.findings.get(node) == OPEN or node in self._probes):
+            self._probes[node] = asyncio.create_task(self._probe(new, address))
+        self._unsaved |= not old or _lasting(old) != _lasting(new)
+        if new.state == "learning":
+            self._furthest = max(self._furthest[0], new.round), max(self._furthest[1], new.seconds)
+            self._steering.observe(*self._furthest, now)
+        return self._briefing(node, now)
+
+    async def _probe(self, member: CheckIn, address: Address) -> None:
+        finding = await address.probe()
+        del self._probes[member.node]
+        if self._roll.record.members[member.node].session == member.session:
+            self._roll.findings[member.node] = finding
+
+    def _obey(self, order: Order, now: float) -> object:
+        situation = self._steering.obey(order, now)
+        if not isinstance(order, Look):
+            log.info("the owner: %s", situation.done)
+            self._faults = _as_json(self._steering.entries)
+            self._announce(now)
+        return situation
+
+    def _announce(self, now: float) -> None:
+        """Saved first, so that a restart cannot take back what a member was told."""
+        self._save()
+        for node in self._routes:
+            self._send(node, self._briefing(node, now))
+
+    def _briefing(self, node: int, now: float) -> object:
+        briefing = self._roll.briefing(node, self._steering.steer, now)
+        return replace(briefing, faults=self._faults) if node == MONITOR else briefing
+
+    def _send(self, node: int, message: object) -> None:
+        self._socket.send_multipart([self._routes[node], pack(message)])
+
+    def _save(self) -> None:
+        steer, self._unsaved = self._steering.steer, False
+        self._state.save("coordinator", Kept(self._roll.record, self._faults, steer.pace, steer.held))
+
+    def _say_who_is_missing(self, now: float) -> None:
+        if (missing := self._roll.missing(now)) != self._missing:
+            self._missing, more = missing, len(missing) - _NAMED_MISSING
+            titles = ", ".join(map(self._roll.title, missing[:_NAMED_MISSING]))
+            log.info("waiting for %s%s", titles, f" and {more:,} more" * (more > 0))
+
+
+def _lasting(member: CheckIn) -> object:
+    return member.session, member.incarnation, member.state, member.exhausted, member.run
+
+
+def _as_json(entries: list[FaultEntry]) -> str:
+    return json.dumps([entry.model_dump(exclude_none=True) for entry in entries])

@@ -1,0 +1,73 @@
+"""The model of a run that is started by hand: its recipe on private data, and its saved form."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from peergrad.agents.files import replacing, writing
+from peergrad.coordinator.network import Name
+from peergrad.experiments.byhand.charters import digest
+from peergrad.experiments.data.encoding import Encoding
+from peergrad.experiments.keepsakes import MODEL
+from peergrad.experiments.prepare import Experiment
+from peergrad.experiments.recipes import build_recipe
+from peergrad.experiments.scenario import Scenario
+from peergrad.experiments.scenario.plugins import is_plugin, read_plugin
+from peergrad.learning.model import Model
+from peergrad.learning.recipe import ENDLESS, Recipe
+from peergrad.monitor.folder import FORMAT, RunFolder
+
+
+def last_round(scenario: Scenario) -> int:
+    """Private data with no `rounds` is learned from for as long as it lasts."""
+    endless = scenario.data.is_private and "rounds" not in scenario.model_fields_set
+    return ENDLESS if endless else scenario.rounds
+
+
+def private_recipe(scenario: Scenario, encoding: Encoding, symmetric: bool) -> Recipe:
+    recipe = build_recipe(
+        scenario,
+        task=encoding.task,
+        features=encoding.features,
+        classes=encoding.classes,
+        rows_per_sample=1,
+        mean_square_norm=encoding.mean_square_norm,
+        symmetric=symmetric,
+        endless=True,
+    )
+    return replace(recipe, rounds=last_round(scenario))
+
+
+def files_digest(scenario: Scenario, experiment: Experiment | None = None) -> str:
+    """Equal on hosts that have the same code and data. It says nothing of private data."""
+    named = {"model.loss": scenario.model.loss, "algorithm.name": scenario.algorithm.name}
+    code = [read_plugin(key, name).source for key, name in named.items() if name and is_plugin(name)]
+    if experiment is None:
+        return digest(code)
+    dataset, network = experiment.dataset, experiment.graph.network(scenario.seed, 0)
+    features = dataset.encoding and dataset.encoding.feature_names
+    return digest(code, dataset.rows, dataset.classes, features, network.neighbours.tolist())
+
+
+def save_model(
+    folder: RunFolder, model: Model, encoding: Encoding | None, names: Sequence[Name]
+) -> None:
+    content = {
+        "format": FORMAT,
+        "task": model.loss.task,
+        "features": model.features,
+        "classes": model.classes,
+        "encoding": encoding and encoding.model_dump(mode="json"),
+        "nodes": names,
+    }
+    with writing(folder.path):
+        folder.path.mkdir(parents=True, exist_ok=True)
+    folder.write_json(folder.path / MODEL, content)
+
+
+def save_estimates(folder: RunFolder, estimates: dict[str, Any]) -> None:
+    """Of the run's one trial."""
+    with replacing(folder.estimates) as file:
+        np.savez(file, **{name: array[None] for name, array in estimates.items()})

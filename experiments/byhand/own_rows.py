@@ -1,0 +1,160 @@
+"""`agent --data`: a file, or lines on standard input. Only their statistics leave this module."""
+
+import codecs
+import logging
+import os
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from peergrad.agents.own_data import Arrivals, Backlog, Passes, Tally
+from peergrad.experiments.data import private
+from peergrad.experiments.data.encoding import Encoding
+from peergrad.experiments.data.limits import MAX_LINE_CHARS
+from peergrad.experiments.data.private import LineEncoder, Statistics, summarize_lines
+from peergrad.experiments.data.rows import Rows
+from peergrad.experiments.data.section import DataSection
+from peergrad.learning.errors import InputError
+from peergrad.learning.randomness import Purpose, generator
+from peergrad.learning.recipe import Recipe
+from peergrad.learning.sources import Feed
+
+log = logging.getLogger("peergrad.agent")
+FEWEST_LINES = 10  # to tell a stream's layout from
+WARM_UP_LINES, WARM_UP_CHARS = 10_000, 16 * 2**20  # held back for the statistics, at most
+LINES_AT_ONCE = 1000
+MAX_SIFTED_BYTES = 256 * 2**20
+MAX_BAD_SHARE = 0.1  # of a file's lines; past it, something other than single rows is wrong
+_READ_BYTES = 2**16
+
+
+class OwnFile:
+    final = True
+
+    def __init__(self, section: DataSection, path: Path, seed: int, node: int) -> None:
+        self._section, self._path, self._seed, self._node = section, path, seed, node
+        self._rows: Rows | None = None
+        self._lines: list[str] = []
+        try:
+            self._rows = private.read_private(section, path)
+            self._statistics = private.summarize(section, self._rows)
+        except InputError:
+            if not self._sift():
+                raise
+        else:
+            listed = self._rows.find_all("categorical", section.categorical)
+            columns = self._statistics.columns
+            if any(columns[name].has_stray_words for name in columns.keys() - listed):
+                self._sift()
+
+    def _sift(self) -> bool:
+        """Take the file line by line, like a stream, if that leaves out only a few."""
+        try:
+            if self._path.stat().st_size > MAX_SIFTED_BYTES:
+                return False
+            lines = self._path.read_text(self._section.charset or "utf-8-sig").split("\n")
+            statistics = summarize_lines(self._section, lines)
+        except (OSError, ValueError, LookupError):
+            return False
+        bad = sum(bool(line.strip()) for line in lines) - statistics.rows - statistics.named
+        if not statistics.rows or bad > max(1, MAX_BAD_SHARE * statistics.rows):
+            return False
+        self._rows, self._lines, self._statistics = None, lines, statistics
+        return True
+
+    def statistics(self) -> Statistics:
+        return self._statistics
+
+    def arrivals(self, encoding: Encoding, recipe: Recipe, tally: Tally) -> Arrivals:
+        if self._rows is not None:
+            table, skipped = private.encode_labelled(encoding, self._rows, []), 0
+        else:
+            encoder = LineEncoder(self._section, encoding, self._lines)
+            if (good := encoder.encode(*self._lines)) is None:
+                raise InputError(f"{self._path} has no row to use: {encoder.last_problem}.")
+            table, skipped = good, encoder.skipped
+            _tell_of_skipped(encoder)
+        self._rows, self._lines = None, []
+        log.info("%s: %s rows", self._path, f"{len(table.targets):,}")
+        order = generator(self._seed, 0, Purpose.DEAL, self._node).permutation(len(table.targets))
+        return Passes(Feed(table, self._seed, 0, self._node, order), recipe, tally, skipped)
+
+
+class OwnStream:
+    """One thread reads and another encodes, so that the agent never waits for either."""
+
+    def __init__(self, section: DataSection) -> None:
+        self._section = section
+        self._batches: queue.Queue[list[str] | None] = queue.Queue(4)
+        self._first: list[str] = []
+        self._chars, self._ended = 0, False
+        self._statistics = Statistics()
+        self._decoder = codecs.getincrementaldecoder(section.charset or "utf-8-sig")("replace")
+        threading.Thread(target=self._read, daemon=True).start()
+
+    @property
+    def final(self) -> bool:
+        return self._ended or len(self._first) >= WARM_UP_LINES or self._chars >= WARM_UP_CHARS
+
+    def statistics(self) -> Statistics:
+        """Of the lines that have come so far."""
+        before = (len(self._first), self._ended)
+        while not self.final:
+            try:
+                batch = self._batches.get(timeout=0.005)
+            except queue.Empty:
+                break
+            self._ended = batch is None
+            self._first += batch or ()
+            self._chars += sum(map(len, batch or ()))
+        enough = self.final or len(self._first) >= FEWEST_LINES
+        if enough and before != (len(self._first), self._ended):
+            self._statistics = summarize_lines(self._section, self._first)
+        return self._statistics
+
+    def arrivals(self, encoding: Encoding, recipe: Recipe, tally: Tally) -> Arrivals:
+        encoder = LineEncoder(self._section, encoding, self._first if self._statistics.rows else ())
+        backlog = Backlog(recipe)
+        threading.Thread(target=self._encode, args=(encoder, backlog), daemon=True).start()
+        return backlog
+
+    def _read(self) -> None:
+        rest = ""
+        try:
+            while data := os.read(sys.stdin.fileno(), _READ_BYTES):
+                *lines, rest = (rest + self._decoder.decode(data)).split("\n")
+                rest = rest[: MAX_LINE_CHARS + 1]  # enough to be skipped as too long
+                if lines:
+                    self._batches.put(lines)
+            self._batches.put([rest])
+        except (OSError, UnicodeError) as error:
+            log.warning("cannot read standard input: %s", error)
+        finally:
+            self._batches.put(None)
+
+    def _lines(self) -> Iterator[list[str]]:
+        first, self._first = iter(self._first), []
+        yield from iter(lambda: [*islice(first, LINES_AT_ONCE)], [])
+        if not self._ended:
+            yield from iter(self._batches.get, None)
+
+    def _encode(self, encoder: LineEncoder, backlog: Backlog) -> None:
+        told = 0
+        try:
+            for lines in self._lines():
+                if (table := encoder.encode(*lines)) is not None:
+                    backlog.put(table)
+                backlog.skipped = encoder.skipped
+                if encoder.skipped > 2 * told:
+                    told = encoder.skipped
+                    _tell_of_skipped(encoder)
+            log.info("the stream has ended")
+        finally:
+            backlog.closed = True
+
+
+def _tell_of_skipped(encoder: LineEncoder) -> None:
+    log.warning("bad rows skipped: %d; in the last, %s", encoder.skipped, encoder.last_problem)

@@ -1,0 +1,95 @@
+"""What a hand-started agent tells the monitor, which may start late, move, or never come."""
+
+import asyncio
+import math
+import os
+import time
+from dataclasses import replace
+
+import numpy as np
+import zmq
+
+from peergrad.agents.logbook import Logbook
+from peergrad.agents.runtime import Runtime
+from peergrad.agents.spec import Supply
+from peergrad.experiments.byhand.member import Member
+from peergrad.experiments.byhand.running import HOST
+from peergrad.experiments.data.encoding import Encoding
+from peergrad.protocol.membership import BEAT_S, MAX_MESSAGE_BYTES, Account
+from peergrad.protocol.messages import Contact, Progress, State
+from peergrad.protocol.packing import pack
+from peergrad.protocol.sockets import Socket
+
+UNCONFIRMED_S = 2.0  # of repeating the last word, with no coordinator to say that it has come
+LAST_WORD_S = 60.0  # at most
+_TICK_S = 0.05
+
+
+class Teller:
+    def __init__(
+        self,
+        member: Member,
+        runtime: Runtime,
+        supply: Supply,
+        logbook: Logbook,
+        private_encoding: Encoding | None,
+    ) -> None:
+        self._member, self._runtime, self._supply, self._logbook = member, runtime, supply, logbook
+        self._encoding = private_encoding and private_encoding.model_dump_json()
+        self._address: str | None = None
+        self._socket: Socket | None = None
+        self._told_at = -math.inf
+
+    def follow(self, monitor: Contact | None) -> bool:
+        """Whether the monitor has moved."""
+        if monitor is None or monitor.address == self._address:
+            return False
+        keyring = self._member.keyring
+        contact = Contact(monitor.address, keyring and keyring.public.monitor)
+        if self._socket:
+            self._socket.close()
+        self._socket = self._member.sockets.connect(zmq.PUB, contact, MAX_MESSAGE_BYTES)
+        self._runtime.report_to(contact)
+        self._address = monitor.address
+        return True
+
+    def send(self, message: object) -> None:
+        if self._socket:
+            self._socket.send(pack(message), zmq.NOBLOCK)
+
+    def tell(self) -> None:
+        """How the agent stands, if that is due."""
+        if self._socket and (now := time.monotonic()) - self._told_at >= BEAT_S:
+            self._told_at = now
+            self.send(self._account(self._runtime.agent.state))
+
+    async def give_last_word(self, state: State) -> None:
+        """Until the monitor is known to have it, or there is no monitor."""
+        account, began = self._account(state), time.monotonic()
+        progress = self._logbook.completed(account.progress)
+        account = replace(account, progress=progress, last=True, encoding=self._encoding)
+        again_s = 0.0
+        while self._socket:
+            briefing, waited_s = self._member.fresh_briefing, time.monotonic() - began
+            if waited_s >= again_s:
+                self.send(account)
+                again_s = 2 * again_s + BEAT_S
+            if waited_s > (LAST_WORD_S if briefing else UNCONFIRMED_S):
+                return
+            await asyncio.sleep(_TICK_S)
+            if briefing and not briefing.account_wanted:
+                return
+
+    def _account(self, state: State) -> Account:
+        agent, member = self._runtime.agent, self._member
+        progress = Progress(
+            *(agent.spec.node, state, agent.round, agent.seconds(time.monotonic())),
+            *(replace(agent.neighbours.traffic), [], np.zeros(0), np.arange(0), np.zeros(0)),
+            estimate=None if state == "joining" else agent.estimate,
+        )
+        wanted = member.briefing and member.briefing.encoding_wanted
+        return Account(
+            *(agent.spec.run, agent.spec.incarnation, HOST, os.getpid(), member.address),
+            *(progress, self._supply.scores()),
+            encoding=self._encoding if wanted else None,
+        )

@@ -1,0 +1,211 @@
+"""A hand-started agent at work. It does for itself what a launcher does for the agents of `run`."""
+
+import asyncio
+import logging
+import math
+import os
+import signal
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from peergrad.agents.logbook import History, Logbook
+from peergrad.agents.notes import Notes
+from peergrad.agents.own_data import OwnSupply, Tally
+from peergrad.agents.resting import RestingAgent
+from peergrad.agents.runtime import Runtime
+from peergrad.agents.spec import AgentSpec, Supply
+from peergrad.experiments.byhand.member import Member
+from peergrad.experiments.byhand.models import save_estimates
+from peergrad.experiments.byhand.running import beside
+from peergrad.experiments.byhand.telling import Teller
+from peergrad.experiments.data.encoding import Encoding
+from peergrad.learning.errors import RunError
+from peergrad.monitor.folder import RunFolder
+from peergrad.protocol.membership import ABSENT_S, Briefing
+from peergrad.protocol.messages import Neighbourhood, Notice, Progress, Snapshot, Traffic
+from peergrad.protocol.packing import pack
+from peergrad.protocol.sockets import Socket
+
+log = logging.getLogger("peergrad.agent")
+TICK_S = 0.1
+SOONEST_SAVE_S, LATEST_SAVE_S = 1.0, 30.0  # between the two, a tenth of its time at work
+SETTLE_S = 1.0  # of mixing, once all data has ended
+LONGEST_QUIET_S = 3600.0  # between two lines of progress
+
+
+@dataclass
+class Saved:
+    incarnation: int = 0
+    snapshot: Snapshot | None = None
+    addresses: dict[int, str] = field(default_factory=dict)  # of the neighbours
+    traffic: Traffic = field(default_factory=Traffic)
+    history: History = field(default_factory=History)
+    tally: Tally = field(default_factory=Tally)
+    finished: bool = False
+
+
+class Work:
+    def __init__(
+        self,
+        member: Member,
+        spec: AgentSpec,
+        hood: Neighbourhood,
+        supply: Supply,
+        inbox: Socket,
+        notes: Notes,
+        saved: Saved,
+        model_folder: RunFolder | None,
+        private_encoding: Encoding | None,
+    ) -> None:
+        self._member, self._supply, self._notes = member, supply, notes
+        self._saved, self._folder = saved, model_folder
+        self._arrivals = arrivals = supply.arrivals if isinstance(supply, OwnSupply) else None
+        self._runtime = runtime = Runtime(
+            spec, hood, supply, member.sockets, inbox, member.address, self._hear, owns_loop=True
+        )
+        if arrivals:
+            runtime.agent = RestingAgent(
+                spec, hood, supply, member.address, time.monotonic(), lambda: arrivals.ready
+            )
+        self._agent = agent = runtime.agent
+        agent.receive = notes.before(agent.receive)  # type: ignore[assignment]
+        agent.neighbours.traffic = saved.traffic
+        self._logbook = Logbook(saved.history)
+        self._teller = Teller(member, runtime, supply, self._logbook, private_encoding)
+        self._steer, self._told_addresses = spec.steer, dict[int, str]()
+        self._checkpoint_due = self._over = False
+        self._exhausted_at = math.inf
+        self._saving = asyncio.Lock()
+        saved.incarnation = spec.incarnation
+        member.state.save("agent", saved)  # before any neighbour hears of this incarnation
+
+    def standing(self) -> dict[str, Any]:
+        agent = self._agent
+        return {
+            "incarnation": agent.spec.incarnation,
+            "state": "done" if self._over else agent.state,
+            "round": agent.round,
+            "seconds": agent.seconds(time.monotonic()),
+            "exhausted": bool(self._arrivals and self._arrivals.ended),
+        }
+
+    def on_briefing(self, briefing: Briefing) -> None:
+        changed = self._teller.follow(briefing.hood.monitor)
+        if briefing.steer != self._steer:
+            self._steer, changed = briefing.steer, True
+            self._runtime.steer(briefing.steer)
+        # Two neighbours that have both moved can find each other in no other way.
+        for peer, contact in zip(self._agent.neighbours.peers, briefing.hood.contacts, strict=True):
+            if contact.address and contact.address != self._told_addresses.get(peer.number):
+                self._told_addresses[peer.number] = contact.address
+                if peer.silent or not peer.knows_me:
+                    peer.address = contact.address
+        if not briefing.exhausted:
+            self._exhausted_at = math.inf
+        elif math.isinf(self._exhausted_at):
+            self._exhausted_at = time.monotonic()
+        if changed:
+            self._member.keep(briefing)
+
+    async def run(self) -> int:
+        agent = self._agent
+        if self._member.briefing:
+            self._teller.follow(self._member.briefing.hood.monitor)
+        log.info("%s at round %d", "rejoining" if agent.spec.restarted_at else "joining", agent.round)
+        try:
+            await beside(self._see_through(), self._learn(), self._keep_saving(), self._narrate())
+        finally:
+            async with self._saving:
+                self._write(*self._to_save())
+        if agent.state == "diverged":
+            raise RunError(
+                f"The estimate diverged in round {agent.round:,}: the step is too long.\n"
+                'Lower algorithm.mu, or set algorithm.step = "auto", and use a fresh --state.'
+            )
+        self._tell_progress("finished")
+        return 0
+
+    async def _learn(self) -> None:
+        await self._runtime.run()
+        if self._agent.state == "crashed":
+            log.info("round %d: crashed by a fault", self._agent.round)
+            await asyncio.sleep(TICK_S)  # for its last report to get out
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    async def _see_through(self) -> None:
+        agent = self._agent
+        while agent.state not in ("done", "diverged") and not self._over:
+            self._teller.tell()
+            await asyncio.sleep(TICK_S)
+            if time.monotonic() - self._exhausted_at > SETTLE_S:
+                self._runtime.stop()
+                self._over = True
+        self._member.check_in_now()
+        await self._teller.give_last_word("done" if self._over else agent.state)
+        while agent.state == "done" and self._is_needed():
+            await asyncio.sleep(TICK_S)
+        self._saved.finished = agent.state != "diverged"
+
+    def _is_needed(self) -> bool:
+        """A neighbour that is still learning may restart, and start warm from this estimate."""
+        now, peers = time.monotonic(), self._agent.neighbours.peers
+        return any(peer.phase != "done" and now - peer.heard_at < ABSENT_S for peer in peers)
+
+    def _hear(self, message: Progress | Notice | Snapshot) -> None:
+        match message:
+            case Progress():
+                self._logbook.add(message)
+            case Snapshot():
+                self._checkpoint_due = True
+            case Notice(event, _, round_, neighbour):
+                about = "" if neighbour is None else f" {self._member.charter.names[neighbour]}"
+                log.info("round %d: %s%s", round_, event, about)
+                self._teller.send(message)
+
+    async def _keep_saving(self) -> None:
+        began = saved_at = time.monotonic()
+        before: object = None
+        while self._member.state.path or self._folder:
+            await asyncio.sleep(SOONEST_SAVE_S)
+            now, agent = time.monotonic(), self._agent
+            due = now - saved_at >= min((now - began) / 10, LATEST_SAVE_S) or self._checkpoint_due
+            addresses = [peer.address for peer in agent.neighbours.peers]
+            if due and before != (news := (agent.round, agent.neighbours.turn, addresses)):
+                saved_at, before, self._checkpoint_due = now, news, False
+                await asyncio.shield(self._save_aside())
+
+    async def _save_aside(self) -> None:
+        """In a thread, since a slow disk must not look like a dead node."""
+        async with self._saving:
+            try:
+                await asyncio.to_thread(self._write, *self._to_save())
+            except RunError as error:
+                log.warning("learning on, unsaved: %s", error)
+
+    def _to_save(self) -> tuple[bytes, Any]:
+        """A snapshot from mid-round will do, since a restart zeroes the ledgers anyway."""
+        agent, saved = self._agent, self._saved
+        saved.addresses = {p.number: p.address for p in agent.neighbours.peers if p.address}
+        if agent.state in ("joining", "diverged"):
+            return pack(saved), None
+        return pack(replace(saved, snapshot=agent.snapshot(time.monotonic()))), agent.estimate
+
+    def _write(self, packed: bytes, estimate: Any) -> None:
+        if self._folder and estimate is not None:
+            save_estimates(self._folder, {"nodes": estimate[None]})
+        self._member.state.save_packed("agent", packed)
+
+    async def _narrate(self) -> None:
+        quiet_s = 2.0
+        while True:
+            await asyncio.sleep(quiet_s := min(2 * quiet_s, LONGEST_QUIET_S))
+            self._notes.hang_up()
+            self._tell_progress(self._agent.state)
+
+    def _tell_progress(self, what: str) -> None:
+        scores = "".join(
+            f", {name} {value:{',' if isinstance(value, int) else '.4g'}}"
+            for name, value in self._supply.scores().items()
+        )
+        log.info("round %d: %s%s", self._agent.round, what, scores)

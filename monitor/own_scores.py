@@ -1,0 +1,68 @@
+"""Following a run on private data, which has no optimum: the agents score themselves."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from peergrad.coordinator.network import Network
+from peergrad.learning.arrays import Array
+from peergrad.learning.scoring.regret import disagreement
+from peergrad.monitor.curves import NODES_WITH_ROWS
+from peergrad.monitor.folder import Metric, RunFolder
+from peergrad.monitor.roster import Roster
+from peergrad.monitor.scorekeeper import Scorekeeper
+from peergrad.monitor.status import StatusBoard
+
+SHORTEST_GAP_S = 0.5
+GAP_OF_AGE = 0.01  # so that a year takes under 1,500 moments
+MEASURES = ("loss", "accuracy")
+
+
+def next_moment(seconds: float) -> float:
+    """When metrics.csv gets its next rows. They thin out as the run grows older."""
+    return seconds + max(SHORTEST_GAP_S, GAP_OF_AGE * seconds)
+
+
+class OwnScores:
+    def __init__(
+        self, network: Network, rounds: int, folder: RunFolder, keeper: Scorekeeper, roster: Roster
+    ) -> None:
+        self._network, self._folder, self._keeper, self._roster = network, folder, keeper, roster
+        self._board = StatusBoard(network, 0, rounds)
+        self._due_at = 0.0
+        self.size = 0  # of the model, once the agents have agreed on it
+
+    def update(self, now: float, final: bool = False) -> dict[str, Any]:
+        """Write any rows that are due and the status, and give the status."""
+        roster, whole = self._roster, self.headline()
+        seconds = roster.timing().get("seconds", 0.0)
+        if roster.round and (final or seconds >= self._due_at):
+            self._due_at, where = next_moment(seconds), (roster.round, seconds, 0, "nodes")
+            rows = [Metric(*where, None, metric, value) for metric, value in whole.items()]
+            for metric in MEASURES:
+                named = zip(self._network.names[:NODES_WITH_ROWS], self.of(metric), strict=False)
+                rows += [Metric(*where, name, metric, value) for name, value in named]
+            self._folder.add_metrics(rows)
+        no_excess = np.full(self._network.nodes, np.nan)
+        status = self._board.status(self._keeper, now, no_excess, {"round": roster.round} | whole)
+        self._folder.write_json(self._folder.status, status, durable=False)
+        return status
+
+    def of(self, score: str) -> Array:
+        """Each node's latest."""
+        values = np.full(self._network.nodes, np.nan)
+        for node, account in self._roster.accounts.items():
+            values[node] = account.scores.get(score, np.nan)
+        return values
+
+    def headline(self) -> dict[str, float]:
+        """Over the living nodes."""
+        estimates = self._roster.estimates(self.size or 1)
+        if not (alive := ~np.isnan(estimates[:, 0])).any():
+            return {}
+        whole = {"disagreement": float(disagreement(estimates))}
+        for metric in MEASURES:
+            if known := [value for value in self.of(metric)[alive] if math.isfinite(value)]:
+                whole[metric] = float(np.mean(known))
+        return whole

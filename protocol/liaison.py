@@ -1,0 +1,126 @@
+"""A hand-started member's line to the coordinator, which may come up late, or go away."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+import zmq
+
+from peergrad.learning.errors import InputError, RunError
+from peergrad.protocol.addresses import OPEN, REFUSED, Address
+from peergrad.protocol.membership import (
+    BEAT_S,
+    MAX_MESSAGE_BYTES,
+    Briefing,
+    Charter,
+    CheckIn,
+    Dismissal,
+    Enquiry,
+    Relayed,
+    Wait,
+)
+from peergrad.protocol.messages import Contact, Refusal
+from peergrad.protocol.packing import MalformedError, pack, unpack
+from peergrad.protocol.sockets import Socket, Sockets
+
+log = logging.getLogger("peergrad.liaison")
+WAIT_S = 8.0  # by default, for a port that gives no sign
+REDIAL_S = 4.0  # TCP itself takes minutes to give up on a connection
+
+Answer = Charter | Briefing | Wait | Refusal | Dismissal | Relayed
+
+
+class Liaison:
+    def __init__(self, sockets: Sockets, address: Address, key: str | None) -> None:
+        self._sockets, self._address, self._key = sockets, address, key
+        self._socket = self._dial()
+
+    def send(self, message: object) -> None:
+        with contextlib.suppress(zmq.Again):
+            self._socket.send(pack(message), zmq.NOBLOCK)
+
+    async def enquire(self, enquiry: Enquiry, wait_s: float | None) -> Charter:
+        """A closed port is a coordinator yet to start, and by default is waited for without end."""
+        since, told = time.monotonic(), False
+        while True:
+            self._redial_if_silent()
+            self.send(enquiry)
+            match await self._receive(BEAT_S):
+                case Charter() as charter:
+                    return charter
+                case Refusal(reason):
+                    raise InputError(f"The coordinator at {self._address} refused: {reason}")
+            finding, now = await self._address.probe(), time.monotonic()
+            if finding == REFUSED and not told:
+                told = True
+                log.info("waiting for the coordinator at %s: %s yet", self._address, finding)
+            if finding == REFUSED and wait_s is None:
+                since = now
+            if now - since > (WAIT_S if wait_s is None else wait_s):
+                raise RunError(self._trouble(finding))
+
+    async def attend(self, check_in: Callable[[], CheckIn], take: Callable[[Answer], None]) -> None:
+        """For ever."""
+        while True:
+            self._redial_if_silent()
+            self.send(check_in())
+            until = time.monotonic() + BEAT_S
+            while (left_s := until - time.monotonic()) > 0:
+                if answer := await self._receive(left_s):
+                    take(answer)
+
+    def _trouble(self, finding: str) -> str:
+        where = f"the coordinator at {self._address}"
+        if finding == OPEN:
+            ours = "this key" if self._key else "a connection without a key"
+            return (
+                f"Something listens at {self._address}, but it does not accept {ours}.\n"
+                "Give every part its --keys from the same `peergrad keys`, and check the port."
+            )
+        if finding == REFUSED:
+            return f"Cannot reach {where}: {finding}.\nStart it, or open that port in its firewall."
+        return (
+            f"Cannot reach {where}: {finding}.\nCheck the address, and open port "
+            f"{self._address.port} in its firewall. If the host is not up yet, raise --wait."
+        )
+
+    def _dial(self) -> Socket:
+        self._heard_at = time.monotonic()
+        contact = Contact(self._address.endpoint, self._key)
+        return self._sockets.connect(zmq.DEALER, contact, MAX_MESSAGE_BYTES)
+
+    def _redial_if_silent(self) -> None:
+        if time.monotonic() - self._heard_at > REDIAL_S and not self._socket.poll(0):
+            self._socket.close()
+            self._socket = self._dial()
+
+    async def _receive(self, timeout_s: float) -> Answer | None:
+        if not await readable(self._socket, timeout_s):
+            return None
+        self._heard_at = time.monotonic()
+        try:
+            kinds = (Charter, Briefing, Wait, Refusal, Dismissal, Relayed)
+            return unpack(self._socket.recv(), *kinds)  # type: ignore[return-value]
+        except MalformedError as error:
+            return Refusal(f"its answer cannot be read ({error}). Install one version everywhere.")
+
+
+async def readable(socket: Socket, timeout_s: float) -> bool:
+    """Wait for a message, at most this long."""
+    if not socket.poll(0):
+        loop, woken, descriptor = asyncio.get_running_loop(), asyncio.Event(), socket.fileno()
+        loop.add_reader(descriptor, woken.set)
+        try:
+            async with asyncio.timeout(timeout_s):
+                while not socket.poll(0):  # the descriptor also tells of connections
+                    await woken.wait()
+                    woken.clear()
+        except TimeoutError:
+            pass
+        finally:
+            loop.remove_reader(descriptor)
+    else:
+        await asyncio.sleep(0)
+    return bool(socket.poll(0))

@@ -1,0 +1,153 @@
+"""What the parts of a network that is started by hand say to each other.
+
+    a member  ->  the coordinator   Enquiry -> Charter, once; then CheckIn -> Briefing, for ever
+    an agent  ->  its neighbours    Note, to prove that a port is open and to agree on the columns
+    an agent  ->  the monitor       Account, beside its reports
+
+Each message says the whole of its matter, and is repeated: any part may restart at any time.
+"""
+
+from dataclasses import dataclass, field
+
+from peergrad.learning.arrays import Array, Ints
+from peergrad.protocol.control import Excerpt, Read
+from peergrad.protocol.messages import Neighbourhood, Progress, Refusal, State, Steer
+
+MONITOR = -1  # in place of a node's number
+BEAT_S = 0.5  # between two check-ins
+ABSENT_S = 3.0  # without one, after which a member is taken for gone
+MAX_MESSAGE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Enquiry:
+    version: str  # of peergrad
+    name: str | None  # a node's; None for the monitor
+
+
+@dataclass(frozen=True)
+class Edges:
+    """As in `Network`."""
+
+    starts: Ints
+    neighbours: Ints
+    weights: Array
+    positions: Array | None
+
+
+@dataclass(frozen=True)
+class Charter:
+    """What never changes during a run."""
+
+    scenario: str  # as JSON, with each file by its bare name
+    node: int
+    names: list[int | str]
+    neighbours: list[int]
+    symmetric: bool
+    laplacian_radius: float
+    edges: Edges | None = None  # for the monitor
+
+
+@dataclass(frozen=True)
+class CheckIn:
+    node: int
+    session: str  # tells one process from another
+    host: str
+    address: str
+    scenario: str  # a digest of the charter's
+    files: str  # a digest of what it made of the scenario's files
+    run: str = ""  # once it has seen the start
+    incarnation: int = 0
+    reached: bool = False  # whether anything has come in at its address
+    state: State = "joining"
+    round: int = 0
+    seconds: float = 0.0
+    exhausted: bool = False  # its private data has ended
+    accounted: list[int] = field(default_factory=list)  # the monitor has these nodes' last words
+    lacks_encoding: bool = False  # the monitor does
+
+
+@dataclass(frozen=True)
+class Start:
+    """The founders are those present at the start. They form a tree, to agree on the columns."""
+
+    late: bool = True  # this process was not one of them
+    parent: int | None = None
+    founders: list[int] = field(default_factory=list)  # told to the tree's root alone
+    complete: bool = False  # every neighbour is a founder
+
+
+@dataclass(frozen=True)
+class Briefing:
+    run: str
+    hood: Neighbourhood
+    steer: Steer
+    start: Start | None = None
+    incarnation: int = 0  # the highest that this node has had
+    unreachable: str | None = None  # why the coordinator cannot connect to this member
+    exhausted: bool = False  # every node's private data has ended
+    account_wanted: bool = False  # a monitor is up, and lacks this node's last word
+    encoding_wanted: bool = False
+    faults: str = "[]"  # for the monitor: the [[faults]] entries as they stand, as JSON
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Another process had this place a moment ago. It may be dead."""
+
+
+@dataclass(frozen=True)
+class Dismissal:
+    """Unlike a `Refusal`, this also ends a member that is already at work."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Relayed:
+    """An owner's request on its way to the monitor, or the answer on its way back."""
+
+    envelope: list[bytes]
+    message: Read | Excerpt | Refusal
+
+
+@dataclass(frozen=True)
+class Share:
+    """One node's column statistics."""
+
+    node: int
+    statistics: str
+    final: bool  # if not, its stream may bring more
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the founders agreed on: their merged statistics, or why there can be no encoding."""
+
+    statistics: str = ""
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Note:
+    sender: int
+    address: str
+    run: str
+    asks: bool  # for a note in return, with the terms if there are any
+    shares: list[Share] = field(default_factory=list)
+    terms: Terms | None = None
+
+
+@dataclass(frozen=True)
+class Account:
+    """How an agent stands. The `last` one has all that the final score needs."""
+
+    run: str
+    incarnation: int
+    host: str
+    pid: int
+    address: str
+    progress: Progress
+    scores: dict[str, float]
+    last: bool = False
+    encoding: str | None = None  # of private data, as JSON
