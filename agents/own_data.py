@@ -23,6 +23,7 @@ class Tally:
 
     steps: int = 0
     rows: int = 0  # that were scored: each only once, before it was learned from
+    skipped: int = 0
     means: dict[str, float] = field(default_factory=dict)
 
 
@@ -66,7 +67,7 @@ class Passes:
 class Backlog:
     """Rows that another thread hands in. When it is full that thread waits, so none is lost."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, skipped: int = 0) -> None:
         self._tables: queue.Queue[Table] = queue.Queue(BACKLOG_TABLES)
         self._table: Table | None = None
         self._used = 0
@@ -74,7 +75,7 @@ class Backlog:
         self._window: deque[Samples] = deque(maxlen=recipe.window)
         self.put = self._tables.put
         self.closed = False
-        self.skipped = 0
+        self.skipped = skipped
 
     @property
     def ready(self) -> bool:
@@ -88,7 +89,9 @@ class Backlog:
         """A batch that isn't full is taken as it is: the rest may never come."""
         table = self._table or self._tables.get_nowait()
         rows = slice(self._used, self._used + self._batch_size)
-        self._table, self._used = (table, rows.stop) if rows.stop < len(table.targets) else (None, 0)
+        self._table, self._used = (
+            (table, rows.stop) if rows.stop < len(table.targets) else (None, 0)
+        )
         self._window.append(fresh := Samples(table.dense(rows), table.targets[rows]))
         if len(self._window) == 1:
             return fresh, len(fresh.targets)
@@ -123,4 +126,6 @@ class OwnSupply:
             tally.means[name] = mean + weight * (total / count - mean)
 
     def scores(self) -> dict[str, float]:
-        return self._tally.means | {"rows": self._tally.rows, "skipped": self.arrivals.skipped}
+        tally = self._tally
+        tally.skipped = self.arrivals.skipped
+        return tally.means | {"rows": tally.rows, "skipped": tally.skipped}

@@ -44,5 +44,8 @@ class StateFolder:
             return None
         try:
             return unpack(bytearray(checkpoints.load(path)[1]["packed"]), kind)
-        except (MalformedError, KeyError) as error:
-            raise InputError(f"Cannot read {path} ({error}). Use a fresh --state.") from None
+        except (MalformedError, KeyError, InputError) as error:
+            raise InputError(
+                f"{path} is damaged, or was written by a newer peergrad.\n"
+                "Use that version, or a fresh --state: the part then joins as a newcomer."
+            ) from error

@@ -25,7 +25,8 @@ from peergrad.protocol.membership import (
 )
 from peergrad.protocol.messages import Contact, Neighbourhood, Refusal, Steer
 
-MONITOR_PATIENCE_S = 10.0  # for one that has given no sign: a run needs none
+MONITOR_PATIENCE_S = 5.0  # for one that has given no sign: a run needs none
+MONITOR_RETURN_S = 20.0  # that agents keep their last words for a monitor that has gone
 STRAGGLER_S = 60.0  # after the others have finished and gone
 
 
@@ -51,7 +52,7 @@ class Roll:
         self._directory = Directory(network)
         self._heard_at: dict[int, float] = {}
         self._rivals: dict[int, tuple[str, float]] = {}  # a session, and when it first asked
-        self._newcomer_at = self._active_at = now
+        self._born_at = self._newcomer_at = self._active_at = self._agent_at = now
         self._expects_monitor = False
         self._accounted: set[int] = set()
         self._exhausted: set[int] = set()
@@ -75,6 +76,8 @@ class Roll:
         if new.scenario != record.scenario:
             return Refusal("it runs another scenario now. Start again, with a fresh --state.")
         if new.run and not record.begun:  # it went on while this coordinator lost its state
+            if new.node == MONITOR:  # which may as well be left over from an earlier run
+                return Wait()
             record.run, record.begun, record.files = new.run, True, new.files
         if new.run not in ("", record.run):
             return Refusal("it has begun another run. Start again, with a fresh --state.")
@@ -86,6 +89,8 @@ class Roll:
         if objection := self._out_of_reach(new, now):
             return objection
         self._heard_at[new.node] = self._active_at = now
+        if new.node != MONITOR:
+            self._agent_at = now
         self._enter(new)
         return None
 
@@ -137,7 +142,9 @@ class Roll:
         return None
 
     def missing(self, now: float) -> list[int]:
-        return [node for node in (*range(self.network.nodes), MONITOR) if not self._ready(node, now)]
+        return [
+            node for node in (*range(self.network.nodes), MONITOR) if not self._ready(node, now)
+        ]
 
     def _ready(self, node: int, now: float) -> bool:
         return self.is_up(node, now) and (
@@ -182,12 +189,14 @@ class Roll:
         hood = Neighbourhood(self.network.nodes, [], [], [])
         if node != MONITOR:
             hood = self._directory.neighbourhood(node)
-        watched = self.is_up(MONITOR, now)
+        away_s = now - self._heard_at.get(MONITOR, self._born_at)
+        watched = MONITOR in record.members and away_s < MONITOR_RETURN_S
         return Briefing(
             *(record.run, hood, steer, self._start(node, hood) if record.begun else None),
             incarnation=record.incarnations[node],
             unreachable=None if finding == OPEN else finding,
             exhausted=len(self._exhausted) == self.network.nodes,
+            deserted=node == MONITOR and self._is_deserted(now),
             account_wanted=watched and node not in self._accounted,
             encoding_wanted=watched and record.members[MONITOR].lacks_encoding,
         )
@@ -202,8 +211,13 @@ class Roll:
             complete=all(other in record.founders for other in hood.neighbours),
         )
 
+    def _ended(self) -> int:
+        return sum(m.state in ("done", "diverged") for m in self.record.members.values())
+
+    def _is_deserted(self, now: float) -> bool:
+        return now - self._agent_at > 2 * ABSENT_S and self._ended() == self.network.nodes
+
     def is_over(self, now: float) -> bool:
-        states = [m.state for m in self.record.members.values() if m.node != MONITOR]
-        ended = states.count("done") + states.count("diverged")
+        ended = self._ended()
         patience_s = ABSENT_S / 2 if ended == self.network.nodes else STRAGGLER_S
         return ended > 0 and now - self._active_at > patience_s

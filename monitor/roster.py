@@ -22,6 +22,7 @@ class Roster:
         self.round = 0
         self._nodes, self._log = nodes, log
         self._heard_at = [now] * nodes
+        self._looked_at = now
         self._dead: set[int] = set()
         self._begun = False
 
@@ -47,7 +48,11 @@ class Roster:
                 self._log("learning", None)
         return True
 
-    def notice_deaths(self, now: float) -> None:
+    def _notice_deaths(self, now: float) -> None:
+        # What was said while the monitor itself stood still has not been read yet.
+        if (away_s := now - self._looked_at) > ABSENT_S / 3:
+            self._heard_at = [min(at + away_s, now) for at in self._heard_at]
+        self._looked_at = now
         for node, account in self.accounts.items():
             if now - self._heard_at[node] > ABSENT_S and not (account.last or node in self._dead):
                 self._dead.add(node)
@@ -58,7 +63,8 @@ class Roster:
         return [node for node, account in self.accounts.items() if account.last]
 
     def verdict(self, now: float) -> Status | None:
-        """None while the run goes on. If all fall silent it does go on: they may restart."""
+        """Ask several times a second. None while the run goes on, as it does if all fall silent."""
+        self._notice_deaths(now)
         ended = {node: self.accounts[node].progress.state for node in self.accounted}
         if "diverged" in ended.values():
             return "diverged"

@@ -19,6 +19,17 @@ _TYPED = re.compile(
 )
 
 
+def family_of(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def facing(host: str) -> str:
+    """This host's address on its route to that one. No packet is sent."""
+    with socket.socket(family_of(host), socket.SOCK_DGRAM) as route:
+        route.connect((host, 9))
+        return str(route.getsockname()[0])
+
+
 class Address(NamedTuple):
     """An empty host, or port 0, is still to be chosen."""
 
@@ -51,13 +62,11 @@ class Address(NamedTuple):
             return self.host.lower() == "localhost"
 
     def route(self) -> str | None:
-        """This host's own address on the way there. No packet is sent."""
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            try:
-                probe.connect(self)
-            except (OSError, UnicodeError):
-                return None
-            return str(probe.getsockname()[0])
+        """This host's own address on the way there, if there is a way."""
+        try:
+            return facing(self.host)
+        except (OSError, UnicodeError):
+            return None
 
     def claimed(self) -> "Address":
         """With its host as a number, once it is shown to be free. Raises OSError if it isn't."""

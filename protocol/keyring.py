@@ -139,4 +139,6 @@ def _key(text: str) -> str:
 
 
 def _damaged(path: Path) -> InputError:
-    return InputError(f"{path} is damaged. Copy it again from the folder that `peergrad keys` made.")
+    return InputError(
+        f"{path} is damaged. Copy it again from the folder that `peergrad keys` made."
+    )

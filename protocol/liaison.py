@@ -59,7 +59,10 @@ class Liaison:
             if finding == REFUSED and wait_s is None:
                 since = now
             if now - since > (WAIT_S if wait_s is None else wait_s):
-                raise RunError(self._trouble(finding))
+                late = " If the host is not up yet, raise --wait." * (
+                    finding not in (OPEN, REFUSED)
+                )
+                raise RunError(trouble(self._address, finding, self._key is not None) + late)
 
     async def attend(self, check_in: Callable[[], CheckIn], take: Callable[[Answer], None]) -> None:
         """For ever."""
@@ -70,21 +73,6 @@ class Liaison:
             while (left_s := until - time.monotonic()) > 0:
                 if answer := await self._receive(left_s):
                     take(answer)
-
-    def _trouble(self, finding: str) -> str:
-        where = f"the coordinator at {self._address}"
-        if finding == OPEN:
-            ours = "this key" if self._key else "a connection without a key"
-            return (
-                f"Something listens at {self._address}, but it does not accept {ours}.\n"
-                "Give every part its --keys from the same `peergrad keys`, and check the port."
-            )
-        if finding == REFUSED:
-            return f"Cannot reach {where}: {finding}.\nStart it, or open that port in its firewall."
-        return (
-            f"Cannot reach {where}: {finding}.\nCheck the address, and open port "
-            f"{self._address.port} in its firewall. If the host is not up yet, raise --wait."
-        )
 
     def _dial(self) -> Socket:
         self._heard_at = time.monotonic()
@@ -105,6 +93,21 @@ class Liaison:
             return unpack(self._socket.recv(), *kinds)  # type: ignore[return-value]
         except MalformedError as error:
             return Refusal(f"its answer cannot be read ({error}). Install one version everywhere.")
+
+
+def trouble(coordinator: Address, finding: str, keyed: bool) -> str:
+    """Why the coordinator gave no answer, from what a probe found, and the mend."""
+    if finding == OPEN:
+        ours = "this key" if keyed else "a connection without a key"
+        return (
+            f"Something listens at {coordinator}, but it does not accept {ours}.\n"
+            "Give every part its --keys from the same `peergrad keys`, and check the port."
+        )
+    mend = "Start it, or" if finding == REFUSED else "Check the address, and"
+    return (
+        f"Cannot reach the coordinator at {coordinator}: {finding}.\n"
+        f"{mend} open port {coordinator.port} in its firewall."
+    )
 
 
 async def readable(socket: Socket, timeout_s: float) -> bool:

@@ -86,7 +86,8 @@ class Briefing:
     incarnation: int = 0  # the highest that this node has had
     unreachable: str | None = None  # why the coordinator cannot connect to this member
     exhausted: bool = False  # every node's private data has ended
-    account_wanted: bool = False  # a monitor is up, and lacks this node's last word
+    deserted: bool = False  # every agent has ended and gone
+    account_wanted: bool = False  # a monitor is up, or may restart, and lacks this node's last word
     encoding_wanted: bool = False
     faults: str = "[]"  # for the monitor: the [[faults]] entries as they stand, as JSON
 

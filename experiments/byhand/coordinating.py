@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
+import numpy as np
 import zmq
 
 from peergrad.agents.state_folder import StateFolder
@@ -22,8 +23,9 @@ from peergrad.experiments.graphs import load_graph
 from peergrad.experiments.scenario import FaultEntry, Scenario, load_scenario, parse_fault
 from peergrad.experiments.steering import Steering
 from peergrad.learning.errors import InputError
+from peergrad.monitor.folder import strict
 from peergrad.protocol.addresses import OPEN, Address
-from peergrad.protocol.control import Heal, Hold, Inject, Look, Order, Pace, Read
+from peergrad.protocol.control import Excerpt, Heal, Hold, Inject, Look, Order, Pace, Read
 from peergrad.protocol.liaison import readable
 from peergrad.protocol.membership import (
     MAX_MESSAGE_BYTES,
@@ -119,7 +121,9 @@ class Desk:
                 continue
             upkeep_at = now + TICK_S
             if roll.begin_if_due(now):
-                log.info("begun with %d of %d nodes", len(roll.record.founders), self._network.nodes)
+                log.info(
+                    "begun with %d of %d nodes", len(roll.record.founders), self._network.nodes
+                )
                 self._announce(now)
             elif not roll.record.begun:
                 self._say_who_is_missing(now)
@@ -136,7 +140,9 @@ class Desk:
         try:
             reply = self._reply(unpack(frame.bytes, *_REQUESTS), envelope, key, now)
         except MalformedError as error:
-            reply = Refusal(f"it cannot read the request ({error}). Install one version everywhere.")
+            reply = Refusal(
+                f"it cannot read the request ({error}). Install one version everywhere."
+            )
         except InputError as error:
             reply = Refusal(str(error))
         if reply is not None:
@@ -155,9 +161,12 @@ class Desk:
                     self._socket.send_multipart([*owner, pack(message)])
             case Read():
                 self._insist_on("owner", key)
-                if not self._roll.is_up(MONITOR, now):
+                if self._roll.is_up(MONITOR, now):
+                    self._send(MONITOR, Relayed(envelope, request))
+                elif request.file == "network.json":  # all that `fault` reads
+                    return _outline(self._network)
+                else:
                     raise InputError("This network has no monitor now. Start `peergrad monitor`.")
-                self._send(MONITOR, Relayed(envelope, request))
             case Look() | Inject() | Heal() | Pace() | Hold():
                 self._insist_on("owner", key)
                 return self._obey(request, now)
@@ -231,13 +240,21 @@ class Desk:
 
     def _save(self) -> None:
         steer, self._unsaved = self._steering.steer, False
-        self._state.save("coordinator", Kept(self._roll.record, self._faults, steer.pace, steer.held))
+        self._state.save(
+            "coordinator", Kept(self._roll.record, self._faults, steer.pace, steer.held)
+        )
 
     def _say_who_is_missing(self, now: float) -> None:
         if (missing := self._roll.missing(now)) != self._missing:
             self._missing, more = missing, len(missing) - _NAMED_MISSING
             titles = ", ".join(map(self._roll.title, missing[:_NAMED_MISSING]))
             log.info("waiting for %s%s", titles, f" and {more:,} more" * (more > 0))
+
+
+def _outline(network: Network) -> Excerpt:
+    edges = np.column_stack([network.owners, network.neighbours])
+    content = {"names": network.names, "edges": edges, "positions": network.positions}
+    return Excerpt("outline", 0, json.dumps(strict(content)).encode() + b"\n")
 
 
 def _lasting(member: CheckIn) -> object:

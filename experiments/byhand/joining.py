@@ -47,10 +47,14 @@ async def take_part(options: Options, name: str | None, data: str | None, out: P
             log.info("this run has finished already; a new one needs a fresh --state")
             return 0
         if out and not member.restarted and (out / MODEL).exists():
-            raise InputError(f"{out} holds a model, which is never overwritten. Choose another --out.")
+            raise InputError(
+                f"{out} holds a model, which is never overwritten. Choose another --out."
+            )
         out = out or (options.state and options.state / "model")
         await member.enquire()
-        return await Joining(member, saved, data, out).run()
+        with member.reading():
+            joining = Joining(member, saved, data, out)
+        return await joining.run()
 
 
 def _own_name(name: str | None, access: Access) -> str:

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import secrets
+import threading
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
@@ -15,7 +17,7 @@ from peergrad.agents.state_folder import StateFolder
 from peergrad.experiments.byhand.access import Access
 from peergrad.experiments.byhand.charters import adopted, run_digest
 from peergrad.experiments.byhand.options import Options
-from peergrad.experiments.byhand.running import HOST
+from peergrad.experiments.byhand.running import HOST, interruptible
 from peergrad.experiments.scenario import Scenario, load_scenario
 from peergrad.learning.errors import InputError, RunError
 from peergrad.protocol.liaison import WAIT_S, Answer, Liaison
@@ -33,6 +35,7 @@ from peergrad.protocol.messages import Refusal
 from peergrad.protocol.sockets import Berth, KeyPair, Socket, Sockets
 
 log = logging.getLogger("peergrad.member")
+REMIND_S = 1.0
 OBJECTION_S = 1.0  # that a restarted member gives the coordinator, which may be down
 
 
@@ -70,7 +73,9 @@ class Member:
             whose = "the monitor" if saved.name is None else f"node {saved.name}"
             raise InputError(f"--state {options.state} belongs to {whose}. Give each part its own.")
         self.sockets = Sockets(self._keys)
-        self.liaison = Liaison(self.sockets, access.coordinator, keyring and keyring.public.coordinator)
+        self.liaison = Liaison(
+            self.sockets, access.coordinator, keyring and keyring.public.coordinator
+        )
         self.briefing = saved and saved.briefing
         self.run = saved.briefing.run if saved else ""  # once it has begun
         self.restarted = saved is not None
@@ -82,6 +87,7 @@ class Member:
         self.on_briefing: Callable[[Briefing], None] = lambda _: None
         self.on_relayed: Callable[[Relayed], None] = lambda _: None
 
+        self._enquiry = Enquiry(version("peergrad"), name)
         self._session = secrets.token_hex(8)
         self._briefed_at: float | None = None
         self._waiting = self._refused = False
@@ -91,9 +97,25 @@ class Member:
         if self._saved:
             self.charter = self._saved.charter
         else:
-            enquiry = Enquiry(version("peergrad"), self._name)
-            self.charter = await self.liaison.enquire(enquiry, self._options.wait_s)
+            self.charter = await self.liaison.enquire(self._enquiry, self._options.wait_s)
         self.scenario = adopted(self.charter.scenario, self._own)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """While data is read, which may take minutes, the coordinator is asked to wait."""
+        done = threading.Event()
+
+        def remind() -> None:
+            while not done.wait(REMIND_S):
+                self.liaison.send(self._enquiry)
+
+        (reminder := threading.Thread(target=remind)).start()
+        try:
+            with interruptible():
+                yield
+        finally:
+            done.set()
+            reminder.join()
 
     def keys_of(self, nodes: list[int]) -> list[str] | None:
         """From this host's own list, not on the coordinator's word."""

@@ -1,5 +1,6 @@
 """The model of a run that is started by hand: its recipe on private data, and its saved form."""
 
+import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from peergrad.experiments.data.encoding import Encoding
 from peergrad.experiments.keepsakes import MODEL
 from peergrad.experiments.prepare import Experiment
 from peergrad.experiments.recipes import build_recipe
-from peergrad.experiments.scenario import Scenario
+from peergrad.experiments.scenario import FaultEntry, Scenario
 from peergrad.experiments.scenario.plugins import is_plugin, read_plugin
 from peergrad.learning.model import Model
 from peergrad.learning.recipe import ENDLESS, Recipe
@@ -43,7 +44,9 @@ def private_recipe(scenario: Scenario, encoding: Encoding, symmetric: bool) -> R
 def files_digest(scenario: Scenario, experiment: Experiment | None = None) -> str:
     """Equal on hosts that have the same code and data. It says nothing of private data."""
     named = {"model.loss": scenario.model.loss, "algorithm.name": scenario.algorithm.name}
-    code = [read_plugin(key, name).source for key, name in named.items() if name and is_plugin(name)]
+    code = [
+        read_plugin(key, name).source for key, name in named.items() if name and is_plugin(name)
+    ]
     if experiment is None:
         return digest(code)
     dataset, network = experiment.dataset, experiment.graph.network(scenario.seed, 0)
@@ -71,3 +74,8 @@ def save_estimates(folder: RunFolder, estimates: dict[str, Any]) -> None:
     """Of the run's one trial."""
     with replacing(folder.estimates) as file:
         np.savez(file, **{name: array[None] for name, array in estimates.items()})
+
+
+def save_faults(folder: RunFolder, entries: list[FaultEntry]) -> None:
+    scenario = Scenario.model_validate(tomllib.loads(folder.scenario.read_text("utf-8")))
+    folder.write_text(folder.scenario, scenario.model_copy(update={"faults": entries}).to_toml())

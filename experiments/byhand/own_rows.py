@@ -6,6 +6,7 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -29,6 +30,7 @@ LINES_AT_ONCE = 1000
 MAX_SIFTED_BYTES = 256 * 2**20
 MAX_BAD_SHARE = 0.1  # of a file's lines; past it, something other than single rows is wrong
 _READ_BYTES = 2**16
+_GATHER_S = 0.25
 
 
 class OwnFile:
@@ -102,7 +104,8 @@ class OwnStream:
     def statistics(self) -> Statistics:
         """Of the lines that have come so far."""
         before = (len(self._first), self._ended)
-        while not self.final:
+        until = time.monotonic() + _GATHER_S  # a steady stream never leaves a gap
+        while not self.final and time.monotonic() < until:
             try:
                 batch = self._batches.get(timeout=0.005)
             except queue.Empty:
@@ -117,7 +120,8 @@ class OwnStream:
 
     def arrivals(self, encoding: Encoding, recipe: Recipe, tally: Tally) -> Arrivals:
         encoder = LineEncoder(self._section, encoding, self._first if self._statistics.rows else ())
-        backlog = Backlog(recipe)
+        encoder.skipped = tally.skipped
+        backlog = Backlog(recipe, tally.skipped)
         threading.Thread(target=self._encode, args=(encoder, backlog), daemon=True).start()
         return backlog
 
@@ -142,7 +146,7 @@ class OwnStream:
             yield from iter(self._batches.get, None)
 
     def _encode(self, encoder: LineEncoder, backlog: Backlog) -> None:
-        told = 0
+        told = encoder.skipped / 2
         try:
             for lines in self._lines():
                 if (table := encoder.encode(*lines)) is not None:

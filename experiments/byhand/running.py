@@ -5,7 +5,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from peergrad.learning.errors import InputError, PeergradError, RunError
@@ -15,6 +16,7 @@ T = TypeVar("T")
 HOST = os.uname().nodename
 INTERRUPTED = 130
 LINES_PER_MINUTE = 120
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Sparing(logging.Filter):
@@ -45,18 +47,29 @@ def run_part(title: str, main: Callable[[], Awaitable[int]]) -> int:
 
     async def cancellable() -> int:
         task = asyncio.ensure_future(main())
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _STOPS:
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         return await task
 
     log_to(logging.StreamHandler(sys.stderr))
     try:
         return asyncio.run(cancellable())
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, KeyboardInterrupt):
         return INTERRUPTED
     except PeergradError as error:
         kind = InputError if isinstance(error, InputError) else RunError
         raise kind(f"{title} on {HOST}: {error}") from None
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """For long work that keeps the loop from acting on a signal."""
+    handlers = [signal.signal(number, signal.default_int_handler) for number in _STOPS]
+    try:
+        yield
+    finally:
+        for number, handler in zip(_STOPS, handlers, strict=True):
+            signal.signal(number, handler)
 
 
 async def beside(main: Coroutine[Any, Any, T], *helpers: Coroutine[Any, Any, None]) -> T:

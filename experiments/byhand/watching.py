@@ -16,12 +16,13 @@ import zmq
 from peergrad.deploy.director import fault_event
 from peergrad.experiments.byhand.access import Access
 from peergrad.experiments.byhand.member import Member
+from peergrad.experiments.byhand.models import save_faults
 from peergrad.experiments.byhand.options import Options
 from peergrad.experiments.byhand.running import HOST, INTERRUPTED, beside, log_to
 from peergrad.experiments.byhand.scorers import OfPrivateData, OfSharedData
 from peergrad.experiments.expect import check
 from peergrad.experiments.runner import fresh_folder
-from peergrad.experiments.scenario import load_scenario, parse_fault
+from peergrad.experiments.scenario import parse_fault
 from peergrad.learning.errors import InputError, RunError
 from peergrad.monitor.closing import closing_lines
 from peergrad.monitor.events import MAX_LOG_BYTES
@@ -41,7 +42,9 @@ log = logging.getLogger("peergrad.monitor")
 DRAIN_S, UPDATE_S, SAVE_S = 0.02, 0.2, 5.0
 WATCHED_S = 2.0  # that it stays after the end, if an owner is reading
 EXPECTATION_MISSED = 3
-_DIVERGED = 'The estimates diverged: the step is too long.\nLower algorithm.mu, or set step = "auto".'
+_DIVERGED = (
+    'The estimates diverged: the step is too long.\nLower algorithm.mu, or set step = "auto".'
+)
 _SHOWN = ("mean", "gain_db", "gap_db", "loss", "accuracy", "disagreement")
 
 
@@ -60,9 +63,10 @@ async def observe(options: Options, out: Path | None) -> int:
         if kept and out and out.absolute() != Path(kept.folder):
             raise InputError(f"This --state goes on in {kept.folder}. Leave --out away.")
         if not kept and out:
-            RunFolder(out).check_free()
+            _insist_on_free(RunFolder(out))
         await member.enquire()
-        watch = Watch(member, kept)
+        with member.reading():
+            watch = Watch(member, kept)
         name = (options.scenario or Path(member.scenario.data.source)).stem
         folder = RunFolder(kept.folder if kept else out or fresh_folder(name))
         with folder.locked():
@@ -70,6 +74,15 @@ async def observe(options: Options, out: Path | None) -> int:
             if not (summary and summary["status"] == "finished"):
                 summary = await watch.run(folder)
     return _close(summary, member, folder)
+
+
+def _insist_on_free(folder: RunFolder) -> None:
+    if folder.events.exists():
+        raise InputError(
+            f"{folder.path} already holds a run, which is never overwritten.\n"
+            "Choose another --out, or go on with it by giving the --state that it had."
+        )
+    folder.check_free()
 
 
 class Watch:
@@ -115,7 +128,8 @@ class Watch:
         await self._member.started()
         began = shown_at = saved_at = time.monotonic()
         while (status := self._roster.verdict(now := time.monotonic())) is None:
-            self._roster.notice_deaths(now)
+            if (briefing := self._member.fresh_briefing) and briefing.deserted:
+                self._insist_on_a_last_word()
             self._note_faults()
             headline = self._scorer.update(now)["headline"]
             if headline and now - shown_at > min(max(2.0, shown_at - began), 3600):
@@ -130,6 +144,14 @@ class Watch:
         if time.monotonic() - self._read_at < 5 * WATCHED_S:
             await asyncio.sleep(WATCHED_S)
         return summary
+
+    def _insist_on_a_last_word(self) -> None:
+        if not self._roster.accounted:
+            self._end("interrupted")
+            raise RunError(
+                "The agents finished and left while this monitor was away.\n"
+                "Each one's model is in its --out, or in the folder `model` of its --state."
+            )
 
     def _end(self, status: Status) -> dict[str, Any]:
         folder = self._folder
@@ -210,7 +232,7 @@ class Watch:
         """The owner's faults go into scenario.toml, so that running it repeats them."""
         if briefing.faults != self._faults:
             self._faults, folder = briefing.faults, self._folder
-            write_faults(folder, [parse_fault(entry) for entry in json.loads(briefing.faults)])
+            save_faults(folder, [parse_fault(entry) for entry in json.loads(briefing.faults)])
 
     def _on_relayed(self, relayed: Relayed) -> None:
         if isinstance(request := relayed.message, Read):

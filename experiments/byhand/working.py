@@ -112,12 +112,16 @@ class Work:
         agent = self._agent
         if self._member.briefing:
             self._teller.follow(self._member.briefing.hood.monitor)
-        log.info("%s at round %d", "rejoining" if agent.spec.restarted_at else "joining", agent.round)
+        log.info(
+            "%s at round %d", "rejoining" if agent.spec.restarted_at else "joining", agent.round
+        )
         try:
             await beside(self._see_through(), self._learn(), self._keep_saving(), self._narrate())
         finally:
             async with self._saving:
                 self._write(*self._to_save())
+            if self._folder and self._folder.estimates.exists():
+                log.info("round %d: the model is in %s", agent.round, self._folder.path)
         if agent.state == "diverged":
             raise RunError(
                 f"The estimate diverged in round {agent.round:,}: the step is too long.\n"
@@ -201,7 +205,10 @@ class Work:
         while True:
             await asyncio.sleep(quiet_s := min(2 * quiet_s, LONGEST_QUIET_S))
             self._notes.hang_up()
-            self._tell_progress(self._agent.state)
+            spent = self._arrivals and self._arrivals.ended
+            self._tell_progress(
+                "its data has ended, not yet all others'" if spent else self._agent.state
+            )
 
     def _tell_progress(self, what: str) -> None:
         scores = "".join(

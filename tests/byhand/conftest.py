@@ -1,0 +1,8 @@
+import pytest
+from byhand.parts import Parts
+
+
+@pytest.fixture
+def parts(tmp_path):
+    with Parts(tmp_path) as parts:
+        yield parts

@@ -1,0 +1,113 @@
+"""A network that is started by hand, one real process for each part."""
+
+import json
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import numpy as np
+from running import PEERGRAD, until
+
+from peergrad.protocol.keyring import Keyring
+
+PRIVATE = '[graph]\nkind = "path"\nnodes = {nodes}\n[data]\nsource = "private"\n'
+HEADER = "height,town,sold\n"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def sales(count, seed, towns=("Ayr", "Ely")):
+    """Rows whose label follows the height, which is near 5,000: useless unless it is scaled."""
+    random = np.random.default_rng(seed)
+    heights, towns = random.normal(5000, 100, count), random.choice(towns, count)
+    pairs = zip(heights, towns, strict=True)
+    return "".join(f"{h:.3f},{town},{'yes' if h > 5000 else 'no'}\n" for h, town in pairs)
+
+
+class Part:
+    def __init__(self, process, log):
+        self.process, self._log = process, log
+
+    @property
+    def said(self):
+        return self._log.read_text()
+
+    def wait_for(self, text):
+        def seen():
+            ended = self.process.poll() is not None
+            assert text in (said := self.said) or not ended, said
+            return text in said
+
+        until(seen)
+
+    def feed(self, text):
+        self.process.stdin.write(text.encode())
+        self.process.stdin.flush()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def ends_with(self, status):
+        """All that it said."""
+        assert self.process.wait(240) == status, self.said
+        assert "Traceback" not in self.said, self.said
+        return self.said
+
+
+class Parts(ExitStack):
+    """They share a folder, and the keys in it. Leaving kills them."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self._count = folder, 0
+        self.address = f"127.0.0.1:{free_port()}"
+
+    def plan(self, scenario, nodes, keys=True):
+        (self.folder / "plan.toml").write_text(scenario.replace("{nodes}", str(nodes)))
+        self.keys = keys and Keyring.create(self.folder / "keys", range(nodes), self.address)
+
+    def start(self, *arguments, on=None):
+        """`on` is a host of a lab, whose name the process then takes too."""
+        self._count += 1
+        log, enter = self.folder / f"{self._count}-{arguments[0]}.log", ()
+        if on:
+            enter = (*on.enter, "unshare", "--uts", "sh", "-c", 'hostname "$0"; exec "$@"', on.name)
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [*enter, *PEERGRAD, *map(str, arguments)],
+                **{"stdin": subprocess.PIPE, "stdout": output, "stderr": output},
+                cwd=self.folder,
+                bufsize=0,
+            )
+        self.enter_context(process)
+        self.callback(process.kill)
+        return Part(process, log)
+
+    def coordinator(self, *flags, on=None):
+        return self.start("coordinator", "plan.toml", *flags, on=on)
+
+    def agent(self, node, *flags, on=None):
+        return self.start("agent", "--node", node, *flags, on=on)
+
+    def status(self, out="run"):
+        try:
+            return json.loads((self.folder / out / "status.json").read_text())
+        except FileNotFoundError:
+            return {"round": 0, "nodes": [], "headline": {}}
+
+    def scores(self, name):
+        return [node["scores"].get(name) for node in self.status()["nodes"]]
+
+    def saved_round(self, state):
+        from peergrad.agents import checkpoints
+        from peergrad.experiments.byhand.working import Saved
+        from peergrad.protocol.packing import unpack
+
+        if not (path := self.folder / state / "agent.npz").exists():
+            return 0
+        snapshot = unpack(bytearray(checkpoints.load(path)[1]["packed"]), Saved).snapshot
+        return snapshot.round if snapshot else 0
