@@ -123,7 +123,7 @@ def _record(outcomes: Outcomes, folder: SweepFolder, plan: Plan, rows: dict[int,
 
 def _close(folder: SweepFolder, plan: Plan, rows: list[Row]) -> int:
     from peergrad.monitor.figures import save_figure
-    from peergrad.monitor.figures.comparison import View, plot_comparison
+    from peergrad.monitor.figures.comparison import NO_BARS, View, plot_comparison, repeated
 
     counts = Counter(row["status"] for row in rows)
     failed = [row for row in rows if row["status"] != "finished"]
@@ -138,6 +138,8 @@ def _close(folder: SweepFolder, plan: Plan, rows: list[Row]) -> int:
     try:
         figure = plot_comparison(rows, plan.keys, View())
         _say(f"{'figure':<12} {save_figure(figure, folder.figure)[0]}")
+        if not repeated(rows, plan.keys):
+            _say(f"{'':<12} {NO_BARS} Add --set trials=10, or --vary seed=1..10.")
     except InputError as error:
         _say(f"{'figure':<12} none. {error}")
     _say(f"{'report':<12} peergrad report {shlex.quote(str(folder.path))}")

@@ -31,6 +31,7 @@ from peergrad.monitor.report.values import ERROR, Row, is_number, typed
 SEED = "seed"
 DEFAULT_RESULTS = ("excess_risk.mean", "gap_db", "test.accuracy", "test.r2", "disagreement")
 MAX_SERIES, MAX_PANELS, MAX_CATEGORIES = 28, 24, 60
+NO_BARS = "Error bars need several trials in each cell, or several seeds."
 _OWN_TICKS = 10  # up to this many values of x, each gets a tick
 _NO_VALUE = "a cell gave no value"
 
@@ -57,6 +58,11 @@ def results_of(rows: Sequence[Row]) -> list[str]:
     """The keys that have a number in some finished row."""
     finished = (row for row in rows if row["status"] == "finished")
     return list({key: None for row in finished for key, value in row.items() if is_number(value)})
+
+
+def repeated(rows: Sequence[Row], varied: Sequence[str]) -> bool:
+    """Whether there is a spread to draw."""
+    return SEED in varied or any((row.get("trials") or 1) > 1 for row in rows)
 
 
 def roles_of(rows: Sequence[Row], varied: Sequence[str], view: View) -> Roles:

@@ -24,6 +24,7 @@ from peergrad.monitor.figures.style import (
 
 MAX_NAMED_NODES = 40
 MAX_DRAWN_EDGES = 50_000  # beyond it, an even sample looks the same
+_BOWED_NODES = 300  # finding the links to bow costs nodes × links
 _VECTOR_MARKS = 3000  # more make a PDF slow to open, and are drawn as pixels
 
 
@@ -45,9 +46,10 @@ def plot_graph(
     thin = float(np.clip(12 / np.sqrt(len(edges) + 1), 0.12, 1.1))
     crowded = network.nodes + len(edges) > _VECTOR_MARKS
     lines: dict[str, Any] = {"linewidths": thin, "rasterized": crowded, "zorder": 1}
-    axes.add_collection(LineCollection([*places[edges[~hit]]], colors=MUTED, alpha=0.6, **lines))
+    paths = _link_paths(places, edges)
+    axes.add_collection(LineCollection([*paths[~hit]], colors=MUTED, alpha=0.6, **lines))
     if hit.any():
-        cut = LineCollection([*places[edges[hit]]], colors=FAULT, linestyles="--", **lines)
+        cut = LineCollection([*paths[hit]], colors=FAULT, linestyles="--", **lines)
         entries["link named by a fault"] = axes.add_collection(cut)
 
     area = float(np.clip(4000 / network.nodes, 2.5, 150))
@@ -73,7 +75,22 @@ def plot_graph(
     if network.nodes <= MAX_NAMED_NODES:
         text: dict[str, Any] = {"ha": "center", "fontsize": 8, "color": INK, **LITERAL}
         for name, (x, y) in zip(network.names, places, strict=True):
-            axes.annotate(fitted(name, 20), (x, y), (0, 8), textcoords="offset points", **text)
+            axes.annotate(fitted(name, 20), (x, y), (0, 9), textcoords="offset points", **text)
     axes.margins(0.08)
     add_legend(figure, entries, loc="outside lower center", ncols=2)
     return figure
+
+
+def _link_paths(places: Array, edges: np.ndarray) -> Array:
+    """(links, points, 2). A link that would run through a third node, as on a torus, bows."""
+    ends: Array = places[edges]
+    if len(places) > _BOWED_NODES or len(edges) > _VECTOR_MARKS:
+        return ends
+    spots = places[:, 0] + 1j * places[:, 1]
+    start, end = spots[edges[:, :1]], spots[edges[:, 1:]]
+    with np.errstate(all="ignore"):  # two nodes may share a place
+        seen = (spots - start) / (end - start)  # each node, with the link from 0 to 1
+    hidden = ((abs(seen.imag) < 1e-3) & (abs(seen.real - 0.5) < 0.499)).any(axis=1, keepdims=True)
+    along = np.linspace(0, 1, 17)
+    path = start + (end - start) * (along + 0.25j * hidden * along * (1 - along))
+    return np.stack([path.real, path.imag], axis=-1)

@@ -26,7 +26,7 @@ from peergrad.monitor.results import RunCurves, read_events
 Events = Sequence[dict[str, Any]]
 
 _LEARNER_LABELS = {"paper": "paper's formula"}
-_ENTRIES_INSIDE = 5  # a longer legend would hide curves, and goes below them
+_LEGEND_ROW_INCHES = 0.18
 _ROUNDING = 1e-18  # of the largest value: a log axis stops there
 
 
@@ -41,7 +41,7 @@ def plot_run(folder: RunFolder, metric: str = "excess_risk", axes: Axes | None =
 
 def plot_curves(curves: RunCurves, events: Events, metric: str, axes: Axes | None = None) -> Figure:
     """As `plot_run`, of what has been read already."""
-    axes = axes or new_figure()[1][0]
+    own, axes = axes is None, axes or new_figure()[1][0]
     entries, drawn = dict[str, Any](), list[pd.Series]()
     for learner, style in LEARNERS.items():
         if not (curve := curves.of(learner, metric)).empty:
@@ -55,7 +55,8 @@ def plot_curves(curves: RunCurves, events: Events, metric: str, axes: Axes | Non
         faint = {"linewidth": 0.6, "alpha": max(0.08, 0.9 / count**0.5), "zorder": 1}
         label = "each node" if count < NODES_WITH_ROWS else f"the first {count} nodes"
         entries[label] = axes.plot(each.index, each, **LEARNERS["nodes"] | faint)[0]
-    _finish(axes, metric, drawn, entries, events, curves.last_round)
+    entries |= _finish(axes, metric, drawn, events, curves.last_round)
+    _legend_below(axes, entries, "", make_room=own)
     return figure_of(axes)
 
 
@@ -70,7 +71,7 @@ def plot_runs(
 
     `title` heads the legend.
     """
-    axes = axes or new_figure()[1][0]
+    own, axes = axes is None, axes or new_figure()[1][0]
     entries, drawn = dict[str, Any](), list[pd.Series]()
     for number, (label, curves) in enumerate(runs.items()):
         if not (curve := curves.of("nodes", metric)).empty:
@@ -82,7 +83,8 @@ def plot_runs(
             style = {"color": MUTED, "linestyle": dashes, "linewidth": 1.2, "zorder": 4}
             (entries[f"{learner} (all runs)"],) = axes.plot(first.index, first, **style)
             drawn.append(first)
-    _finish(axes, metric, drawn, entries, events, max(c.last_round for c in runs.values()), title)
+    entries |= _finish(axes, metric, drawn, events, max(c.last_round for c in runs.values()))
+    _legend_below(axes, entries, title, make_room=own)
     return figure_of(axes)
 
 
@@ -106,14 +108,9 @@ def _draw(axes: Axes, curve: pd.DataFrame, style: dict[str, Any]) -> Any:
 
 
 def _finish(
-    axes: Axes,
-    metric: str,
-    drawn: list[pd.Series],
-    entries: dict[str, Any],
-    events: Events,
-    last_round: int,
-    title: str = "",
-) -> None:
+    axes: Axes, metric: str, drawn: list[pd.Series], events: Events, last_round: int
+) -> dict[str, Any]:
+    """Scale and label the axes, and mark the faults. Gives their entries for the legend."""
     values = np.concatenate([[], *drawn])
     positive = values[values > 0]
     falls = "regret" not in metric and "accuracy" not in metric
@@ -125,12 +122,18 @@ def _finish(
     late = any(span.start > last_round / 10 for span in fault_spans(events, last_round))
     if "regret" not in metric and last_round >= 100 and not late:
         axes.set_xscale("log")
-    entries |= mark_faults(axes, events, last_round)
+    entries = mark_faults(axes, events, last_round)
     axes.margins(x=0.01)
     label_axes(axes, "round", metric.replace("_", " "))
-    if len(entries) <= _ENTRIES_INSIDE:
-        add_legend(axes, entries, title, loc="best")
-    else:
-        across = int(np.clip(80 // (8 + max(len(fitted(label)) for label in entries)), 1, 4))
-        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "columnspacing": 1.2}
-        add_legend(axes, entries, title, ncols=across, **below)
+    return entries
+
+
+def _legend_below(axes: Axes, entries: dict[str, Any], title: str, make_room: bool) -> None:
+    """Within the axes it would hide curves. A figure that the caller made keeps its size."""
+    longest = max((len(fitted(label)) for label in entries), default=0)
+    across = int(np.clip(88 // (7 + longest), 1, 4))
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "columnspacing": 1.2}
+    add_legend(axes, entries, title, ncols=across, **below)
+    if make_room:
+        figure, rows = figure_of(axes), -(-len(entries) // across) + bool(title)
+        figure.set_figheight(figure.get_figheight() + rows * _LEGEND_ROW_INCHES)

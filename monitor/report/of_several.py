@@ -8,9 +8,11 @@ from xml.etree.ElementTree import Element
 from peergrad.learning.errors import InputError
 from peergrad.monitor.figures.comparison import (
     DEFAULT_RESULTS,
+    NO_BARS,
     SEED,
     View,
     plot_comparison,
+    repeated,
     results_of,
     roles_of,
     short,
@@ -91,6 +93,8 @@ def sweep_page(folder: SweepFolder, view: View, judge: Judge | None, gallery: Ga
         notes.append(note("For curves, name some of the folders in cells/ to `peergrad report`."))
     elif runs:
         figures += _curves_together(runs, gallery, limit=1, title=", ".join(named))
+        if SEED in keys and SEED not in named:
+            notes.append(note("The curves over the rounds are each of one seed: the first."))
     if runs:
         runs[0].label = str(runs[0].folder.path.relative_to(folder.path))
         figures.append(parts.graph_figure(runs[0], gallery))
@@ -119,6 +123,8 @@ def _comparison(
         caption += " Means over the seeds, with one standard error."
     elif any(row.get(ERROR + roles.y) for row in rows):
         caption += " Bars are one standard error over the trials."
+    elif not repeated(rows, varied):
+        caption += f" {NO_BARS}"
     name = main or f"{roles.y}-by-{roles.x}"
     return gallery.add(figure, name, caption, "." if main else "figures")
 
@@ -152,7 +158,7 @@ def _one_by_one(runs: Sequence[StoredRun], gallery: Gallery) -> Iterator[Element
     for number, run in enumerate(reversed(graphs.values()), 1):
         yield parts.graph_figure(run, gallery, f"compared-graph-{number}")
     if drawn := [run for run in runs if run.curves.metrics]:
-        figure, panels = new_figure(len(drawn), 3 if len(drawn) in (3, 5, 6) else 2, (5.4, 4.0))
+        figure, panels = new_figure(len(drawn), 3 if len(drawn) in (3, 5, 6) else 2, (5.4, 4.4))
         for run, axes in zip(drawn, panels, strict=True):
             plot_curves(run.curves, run.events, parts.chosen_metrics(run.curves.metrics)[0], axes)
             label_axes(axes, axes.get_xlabel(), axes.get_ylabel(), run.label)

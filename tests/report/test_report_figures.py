@@ -4,14 +4,16 @@ import statistics
 
 import numpy as np
 import pytest
-from running import summary
+from running import run_here, summary
 
 from peergrad.learning.errors import InputError
 from peergrad.monitor import results
 from peergrad.monitor.figures import plot_run
 from peergrad.monitor.figures.comparison import View, plot_comparison, roles_of
 from peergrad.monitor.figures.faults import fault_spans
+from peergrad.monitor.figures.graph import plot_graph
 from peergrad.monitor.folder import RunFolder
+from peergrad.monitor.report.runs import StoredRun
 from peergrad.monitor.results import RunCurves, read_events, read_metrics
 
 
@@ -55,6 +57,15 @@ def test_a_run_is_drawn_with_baselines_theory_and_faults(awkward_run):
     assert spans == [("partition", 30, 60), ("crash", 100, 120)]
     with pytest.raises(InputError, match="disagreement"):
         plot_run(RunFolder(awkward_run), "accuracy")
+
+
+@pytest.mark.parametrize(("kind", "bowed"), [("grid", 0), ("torus", 6)])
+def test_links_that_would_hide_behind_nodes_bow(kind, bowed, tmp_path):
+    run_here(tmp_path, engine="batch", rounds=2, data__dim=2, graph__kind=kind, graph__nodes=9)
+    network = StoredRun(RunFolder(tmp_path), kind).network
+    paths = plot_graph(network).axes[0].collections[0].get_segments()
+    assert len(paths) == network.edges
+    assert sum(np.ptp(path, axis=0).min() > 1e-9 for path in paths) == bowed
 
 
 VARIED = ["name", "low", "high", "nodes", "seed"]
