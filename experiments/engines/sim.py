@@ -49,6 +49,11 @@ class Simulation:
         for node in range(nodes):
             self._start(node)
 
+    @property
+    def in_flight(self) -> int:
+        """The frames that are on the wire."""
+        return sum(data is not None for *_, data in self._queue)
+
     def _start(self, node: int) -> None:
         trial, incarnation = self.trial, self.director.incarnations[node]
         pace = trial.pace or (None if trial.recipe.lockstep else NOMINAL_PACE)
