@@ -93,8 +93,9 @@ class Agent:
     def advance(self, now: float) -> None:
         """Take at most one step, and do whatever else is due."""
         neighbours = self.neighbours
-        if neighbours.gate.next_release <= now:
+        if (next_release := neighbours.gate.next_release) <= now:
             neighbours.release(now)
+            next_release = neighbours.gate.next_release
         if neighbours.restarted:
             self._reset_links()
         if self.state == "joining":
@@ -109,7 +110,7 @@ class Agent:
                 self._close_round(self._open, now)
             if not self._open and now >= self._pacing.due:
                 self._next_step(now)
-        wake_at = min(self._upkeep_at, neighbours.gate.next_release)
+        wake_at = self._upkeep_at if self._upkeep_at < next_release else next_release
         if self.state == "learning" and not neighbours.awaited:
             wake_at = now if self._open else min(wake_at, self._pacing.due)
         self.wake_at = wake_at
@@ -169,9 +170,11 @@ class Agent:
         self._open, self._opened_at = tick, now
         self._send(now)
         self.neighbours.await_round(round_, self._lag)
-        self._retry_s = self._patience.probe_s if self.neighbours.lossy else math.inf
-        self._retry_at = now + self._retry_s
-        self._upkeep_at = min(self._upkeep_at, self._retry_at)
+        self._retry_at = math.inf
+        if self.neighbours.lossy:
+            self._retry_s = self._patience.probe_s
+            self._retry_at = now + self._retry_s
+            self._upkeep_at = min(self._upkeep_at, self._retry_at)
 
     def _close_round(self, tick: Tick, now: float) -> None:
         round_, neighbours = self.round, self.neighbours
@@ -202,7 +205,8 @@ class Agent:
         self.outbox += frames
         self._voice.sent_at = now
         neighbours.traffic.sent += len(frames)
-        neighbours.traffic.bytes += sum([len(data) for _, data in frames])
+        for _, data in frames:
+            neighbours.traffic.bytes += len(data)
 
     def _after_step(self, now: float) -> None:
         if self._stepper.diverged:

@@ -5,7 +5,7 @@ import numpy as np
 from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec
 from peergrad.learning.algorithms.base import Inbox
-from peergrad.learning.arrays import Ints
+from peergrad.learning.arrays import Array, Ints
 from peergrad.learning.learner import ZERO, Learner
 from peergrad.protocol.frames import Codec, Estimate
 
@@ -15,6 +15,8 @@ class Exchange:
         recipe = spec.recipe
         self._spec, self._learner = spec, learner
         self._vectors, self._counts = learner.sent_vectors, learner.sent_counts
+        self._vector_homes = [(learner.home(name), name) for name in self._vectors]
+        self._count_homes = [(learner.home(name), name) for name in self._counts]
         self._serial = 0
         shape = (recipe.model.size, len(self._vectors), len(self._counts))
         self.codec = Codec(spec.run, *shape, recipe.float32, 0 if recipe.lockstep else nodes)
@@ -25,37 +27,46 @@ class Exchange:
         self, peers: list[Peer], round_: int, tally: Ints | None
     ) -> list[tuple[Peer, bytes]]:
         """This round's estimate for each neighbour that has shaken hands."""
-        spec, learner = self._spec, self._learner
+        spec, per_link = self._spec, self._learner.sends_per_link
         self._serial += 1
-        vectors = [learner.outgoing(name) for name in self._vectors]
-        counts = [learner.outgoing(name) for name in self._counts]
-        frames, data, addressee = [], b"", 0
+        estimate = Estimate(spec.node, spec.incarnation, 0, self._serial, round_, [], tally, [])
+        frames, data = [], b""
         for peer in peers:
             if not peer.incarnation:
                 continue
-            if learner.sends_per_link or peer.incarnation != addressee:
-                link, addressee = peer.link, peer.incarnation
-                own_vectors = [rows[link] if rows.ndim == 2 else rows for rows in vectors]
-                own_counts = [float(rows[link, 0] if rows.ndim == 2 else rows) for rows in counts]
-                who = (spec.node, spec.incarnation, addressee)
-                estimate = Estimate(*who, self._serial, round_, own_vectors, tally, own_counts)
+            if per_link or peer.incarnation != estimate.addressee:
+                estimate.addressee = peer.incarnation
+                estimate.vectors, estimate.counts = self._payload(peer.link)
                 data = self.codec.encode(estimate)
             frames.append((peer, data))
         return frames
 
+    def _payload(self, link: int) -> tuple[list[Array], list[float]]:
+        vectors, counts = [], []
+        for state, name in self._vector_homes:
+            vectors.append(state[name][link] if state[name].ndim == 2 else state[name])
+        for state, name in self._count_homes:
+            counts.append(float(state[name][link, 0] if state[name].ndim == 2 else state[name]))
+        return vectors, counts
+
     def inbox(self, peers: list[Peer], turn: int) -> Inbox:
         """Take what is due from every neighbour."""
-        nothing = self._nothing
-        taken = [peer.take(turn) or nothing for peer in peers]
-        heard = [estimate is not nothing for estimate in taken]
-        if not any(heard):
+        taken, missing, late = [], 0, False
+        for peer in peers:
+            if (estimate := peer.take(turn)) is None:
+                estimate = self._nothing
+                missing += 1
+            elif estimate.round != turn:
+                late = True
+            taken.append(estimate)
+        if missing == len(peers):
             return self._learner.empty_inbox
-        inbox = Inbox(heard=np.True_ if all(heard) else np.array(heard)[:, None], age=ZERO)
-        values = vars(inbox)
-        if self._spec.recipe.lockstep:
-            ages = [0 if estimate is nothing else turn - estimate.round for estimate in taken]
-            if any(ages):
-                inbox.age = _column(ages)
+        inbox, nothing = Inbox(heard=np.True_, age=ZERO), self._nothing
+        if missing:
+            inbox.heard = np.array([[estimate is not nothing] for estimate in taken])
+        if late and self._spec.recipe.lockstep:
+            inbox.age = _column([0 if own is nothing else turn - own.round for own in taken])
+        values = inbox.__dict__
         for place, name in enumerate(self._vectors):
             values[name] = np.array([estimate.vectors[place] for estimate in taken])
         for place, name in enumerate(self._counts):

@@ -68,7 +68,7 @@ class Neighbours:
         if (
             peer is None
             or key != peer.key
-            or frame.incarnation < max(peer.incarnation, 1)
+            or frame.incarnation < (peer.incarnation or 1)
             or frame.round > self._recipe.rounds
         ):
             self.traffic.rejected += 1
@@ -142,7 +142,7 @@ class Neighbours:
         traffic = self.traffic
         if self._recipe.lockstep:
             due = frame.round + fate.delay_rounds
-            lateness = max(due, self.turn + 1) - frame.round
+            lateness = (due if due > self.turn else self.turn + 1) - frame.round
         else:
             due, lateness = self.turn + 1 + fate.delay_rounds, fate.delay_rounds
         peer.keep(frame, due)
@@ -196,7 +196,8 @@ class Neighbours:
 
     @property
     def isolated(self) -> bool:
-        return all(peer.silent for peer in self.peers) and bool(self.peers)
+        peers = self.peers
+        return bool(peers) and peers[0].silent and all(peer.silent for peer in peers)
 
     def table(self, now: float, lately_s: float) -> Array:
         """The rows of `Report.links`."""

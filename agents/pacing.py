@@ -53,5 +53,6 @@ class Pacing:
         return "crashed" if "crash" in kinds else "paused" if "pause" in kinds else None
 
     def stepped(self, now: float, at_least_s: float) -> None:
-        interval_s = max(self.interval_s * self._factor, at_least_s)
-        self.due = max(self.due, now - min(interval_s, CATCH_UP_S)) + interval_s
+        if self.interval_s or at_least_s:
+            interval_s = max(self.interval_s * self._factor, at_least_s)
+            self.due = max(self.due, now - min(interval_s, CATCH_UP_S)) + interval_s

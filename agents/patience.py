@@ -16,11 +16,14 @@ class Patience:
         """Take in how long a round waited for its neighbours."""
         self._waits += 1
         typical = self.typical_wait_s
-        clipped = min(wait_s, 4 * typical + 0.001)  # a deadline that ran out is no guide
-        self.typical_wait_s += (clipped - typical) / min(self._waits, 8)
+        longest = 4 * typical + 0.001  # a deadline that ran out is no guide
+        clipped = wait_s if wait_s < longest else longest
+        self.typical_wait_s += (clipped - typical) / (self._waits if self._waits < 8 else 8)
         # This settles on the lowest tenth of the waits: those in which nothing was lost.
-        self._short_wait_s *= 1.02 if wait_s > self._short_wait_s else 0.84
-        self._short_wait_s = max(self._short_wait_s, SHORTEST_PROBE_S / 2)
+        if wait_s > self._short_wait_s:
+            self._short_wait_s *= 1.02
+        elif self._short_wait_s > SHORTEST_PROBE_S / 2:
+            self._short_wait_s *= 0.84
 
     @property
     def silence_s(self) -> float:

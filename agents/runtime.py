@@ -13,11 +13,13 @@ from collections.abc import Callable
 
 import numpy as np
 import zmq
+import zmq.backend
 
 from peergrad.agents.agent import Agent
 from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec, Supply
 from peergrad.learning.errors import RunError
+from peergrad.protocol.frames import LARGE_BYTES
 from peergrad.protocol.messages import (
     Contact,
     Neighbourhood,
@@ -31,12 +33,13 @@ from peergrad.protocol.packing import pack
 from peergrad.protocol.sockets import Socket, Sockets
 
 log = logging.getLogger("peergrad.agent")
-BURST_S = 0.02
+BURST_S = 0.05
 SHARED_BURST_S = 0.002  # on a loop that has other work
 FRAMES_PER_DRAIN = 256  # a flood must not keep an agent from stepping
-ZERO_COPY_BYTES = 64 * 1024
 _BLOCK_MS = 10
 _NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
+_NO_LINK = ("", None)
+_send = zmq.backend.Socket.send  # without the wrapper for draft socket types
 
 
 def frame_limit(spec: AgentSpec, nodes: int) -> int:
@@ -63,7 +66,7 @@ class Runtime:
         self._sockets, self._inbox, self._hear, self._owns_loop = sockets, inbox, hear, owns_loop
         self._limit = frame_limit(spec, hood.nodes)
         self._encrypted = any(contact.key for contact in hood.contacts)
-        self._large = 8 * spec.recipe.model.size >= ZERO_COPY_BYTES
+        self._large = 8 * spec.recipe.model.size >= LARGE_BYTES
         self._links: dict[Peer, tuple[str, Socket | None]] = {}
         self._monitor: Socket | None = None
         self._timer: asyncio.Handle | None = None
@@ -123,6 +126,8 @@ class Runtime:
 
     def _burst(self) -> None:
         agent, neighbours, clock = self.agent, self.agent.neighbours, time.monotonic
+        # Waiting on the socket may overrun `wake_at`, which only delays and probes would mind.
+        margin_s = _BLOCK_MS / 1000 if neighbours.lossy or neighbours.gate.hazards else 0.0
         until = clock() + (BURST_S if self._owns_loop else SHARED_BURST_S)
         self._drain()
         while True:
@@ -134,7 +139,7 @@ class Runtime:
                 if neighbours.tally is not None and self._owns_loop:
                     os.sched_yield()  # or one async agent takes many steps while the rest queue
                 self._drain()
-            elif neighbours.awaited and self._owns_loop and agent.wake_at > now + _BLOCK_MS / 1000:
+            elif neighbours.awaited and self._owns_loop and agent.wake_at > now + margin_s:
                 try:
                     for _ in range(len(neighbours.awaited)):
                         self._receive(0)
@@ -158,19 +163,19 @@ class Runtime:
         if self._encrypted or self._large:
             frame = self._inbox.recv(flags, copy=False)
             key = str(frame.get("User-Id")) if self._encrypted else None  # type: ignore[arg-type]
-            self.agent.receive(frame.buffer, time.monotonic(), key)
+            self.agent.receive(frame.buffer if self._large else frame.bytes, time.monotonic(), key)
         else:
             self.agent.receive(self._inbox.recv(flags), time.monotonic())
 
     def _flush(self) -> None:
         agent = self.agent
         for peer, data in agent.outbox:
-            address, socket = self._links.get(peer) or ("", None)
+            address, socket = self._links.get(peer, _NO_LINK)
             if address != peer.address:
                 socket = self._reconnect(peer, socket)
             try:
                 if socket is not None:
-                    socket.send(data, _NOBLOCK, not self._large)
+                    _send(socket, data, _NOBLOCK, not self._large)
             except zmq.Again:
                 pass  # it is away, or its queue is full: to the algorithm, a lost message
         agent.outbox.clear()

@@ -53,11 +53,9 @@ class Learner:
         if self._averages:
             node._average = running_average(node._average, node.w, count)
 
-    def outgoing(self, name: str) -> Any:
-        """A sent value on every link, or one value for them all."""
-        if name in self._link_names:
-            return getattr(self.links, name)
-        return self.links.spread(getattr(self.node, name))
+    def home(self, name: str) -> dict[str, Any]:
+        """The state that holds this name: the links' or the node's."""
+        return vars(self.links if name in self._link_names else self.node)
 
     def restart(self, w: Array, estimate: Array, nodes: Any = np.True_) -> None:
         """Start again from a neighbour's iterate and estimate."""

@@ -68,11 +68,21 @@ class Model:
         return np.asarray(0.5 * self.rho * np.vecdot(w, w))
 
     def gradient(self, w: Array, samples: Samples) -> Array:
-        rows = samples.features.shape[-2]
-        weight = None if rows == self.rows_per_sample else self.rows_per_sample / rows
-        gradient = self.loss_gradient(w, samples, weight)
+        features, targets = samples
+        rows = features.shape[-2]
+        if rows == 1 and w.ndim == 1 and features.ndim == 2 and self._takes_scalars:
+            # An agent's usual step. Arithmetic on a scalar is ten times cheaper than on an array.
+            row = features[0]
+            gradient = row * self.loss.slope(row.dot(w), targets[0])
+        else:
+            weight = None if rows == self.rows_per_sample else self.rows_per_sample / rows
+            gradient = self.loss_gradient(w, samples, weight)
         gradient += self.rho * w
-        return gradient
+        return gradient  # type: ignore[no-any-return]
+
+    @cached_property
+    def _takes_scalars(self) -> bool:
+        return not (self.classes or isinstance(self.loss_name, Plugin))
 
     def loss_gradient(self, w: Array, samples: Samples, weights: float | Array | None) -> Array:
         """The gradient of the rows' summed losses, each times its weight, with no regulariser."""

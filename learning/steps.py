@@ -21,7 +21,8 @@ class StepRule:
     average: bool = False
 
     def __call__(self, round_: float) -> float:
-        return max(self.floor, self.mu / math.pow(round_ + self.offset, self.power))
+        size = self.mu / math.pow(round_ + self.offset, self.power)
+        return size if size > self.floor else self.floor
 
     def sizes(self, rounds: Ints) -> Array:
         return np.maximum(self.floor, self.mu / (rounds + float(self.offset)) ** self.power)

@@ -28,12 +28,12 @@ class Stream:
 
     def step(self, step: int, nodes: int | slice = slice(None)) -> Samples:
         """Features (nodes, rows, M) and targets (nodes, rows); one node drops the first axis."""
-        start = max(0, step + 1 - self._window) * self._batch_size
+        start = (step + 1 - self._window) * self._batch_size if step >= self._window else 0
         stop = (step + 1) * self._batch_size
         if start < self._start or stop > self._stop:
             self._load(start, stop)
-        rows = slice((start - self._start) * self._rows, (stop - self._start) * self._rows)
-        return Samples(self._features[nodes, rows], self._targets[nodes, rows])
+        rows = nodes, slice((start - self._start) * self._rows, (stop - self._start) * self._rows)
+        return Samples(self._features[rows], self._targets[rows])
 
     def _load(self, start: int, stop: int) -> None:
         """Read on to the end of a block, and keep what the window still needs."""
@@ -42,6 +42,11 @@ class Stream:
         stop = -(-stop // self._length) * self._length
         kept = (fresh_from - start) * self._rows
         nodes, held, dim = self._features.shape
+        if nodes == 1 and not kept:  # nothing to put side by side, so nothing to copy
+            fresh = self._feeds[0].take(start, stop)
+            self._features = fresh.features.reshape(1, -1, dim)
+            self._targets, self._start, self._stop = fresh.targets.reshape(1, -1), start, stop
+            return
         features = np.empty((nodes, (stop - start) * self._rows, dim))
         targets = np.empty(features.shape[:2])
         features[:, :kept] = self._features[:, held - kept :]

@@ -7,11 +7,11 @@ describes the bytes.
 import math
 import struct
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 from zlib import crc32
 
-import msgpack
 import numpy as np
+from msgpack import Packer, unpackb
 
 from peergrad.learning.arrays import Array, Ints
 from peergrad.protocol.packing import VERSION, Bytes, MalformedError
@@ -20,12 +20,14 @@ Phase = Literal["joining", "learning", "done"]
 MAX_HEADER_BYTES = 1024
 MAX_ADDRESS_LENGTH = 300
 MAX_COUNT = 2**53
+LARGE_BYTES = 64 * 1024  # from here on, a vector is worth passing around without a copy
 
 _PHASES = get_args(Phase)
 _WORD = struct.Struct("<I")
 _PREFIX = struct.Struct("<II")  # checksum of the rest, length of the header
 _ESTIMATE, _HELLO = 0, 1
 _FLOAT64 = np.dtype("<f8")
+_PADDING = [bytes(-length % 8) for length in range(8)]
 
 
 @dataclass(slots=True)
@@ -71,7 +73,9 @@ class Codec:
         self._counts = counts
         self._dtype = np.dtype("<f4") if float32 else _FLOAT64
         self._tally = tally
-        self._pack = msgpack.Packer().pack
+        self._large = 8 * size >= LARGE_BYTES
+        self._spans = [slice(k * size, (k + 1) * size) for k in range(max(vectors, 2))]
+        self._pack = Packer().pack
         self.max_frame_bytes = (
             _PREFIX.size + MAX_HEADER_BYTES + 8 * (tally + max(vectors, 2) * size)
         )
@@ -83,67 +87,87 @@ class Codec:
         else:
             kind, dtype = _HELLO, _FLOAT64
             own = (frame.phase, frame.address, frame.asks, frame.seconds)
-        who = (frame.sender, frame.incarnation, frame.addressee)
-        header = self._pack((VERSION, self._run, kind, *who, frame.serial, frame.round, own))
-        head = _WORD.pack(len(header)) + header + bytes(-len(header) % 8)
-        parts = [np.ascontiguousarray(vector, dtype).data for vector in frame.vectors]
+        sender, incarnation, addressee = frame.sender, frame.incarnation, frame.addressee
+        header = self._pack(
+            (
+                VERSION,
+                self._run,
+                kind,
+                sender,
+                incarnation,
+                addressee,
+                frame.serial,
+                frame.round,
+                own,
+            )
+        )
+        head = _WORD.pack(len(header)) + header + _PADDING[len(header) % 8]
         if frame.tally is not None:
-            parts.insert(0, frame.tally.data)
+            head += frame.tally.tobytes()
+        parts: list[Any] = [b"", head]
         checksum = crc32(head)
-        for part in parts:
+        for vector in frame.vectors:
+            # A view saves a copy, but asking NumPy for one costs more than a small copy does.
+            numbers = np.ascontiguousarray(vector, dtype)
+            parts.append(part := numbers.data if self._large else numbers.tobytes())
             checksum = crc32(part, checksum)
-        return b"".join((_WORD.pack(checksum), head, *parts))
+        parts[0] = _WORD.pack(checksum)
+        return b"".join(parts)
 
     def decode(self, data: Bytes) -> Estimate | Hello:
         try:
-            return self._decode(data)
+            checksum, length = _PREFIX.unpack_from(data)
+            if length > MAX_HEADER_BYTES or len(data) > self.max_frame_bytes:
+                raise ValueError("too large")
+            if crc32(data[4:]) != checksum:
+                raise ValueError("wrong checksum")
+            version, run, kind, sender, incarnation, addressee, serial, round_, own = unpackb(
+                data[8 : 8 + length]
+            )
+            if version != VERSION or run != self._run:
+                raise ValueError("of another run or version")
+            if not (
+                int is type(sender) is type(incarnation) is type(addressee)
+                and int is type(serial) is type(round_)
+                and 0 <= sender | incarnation | addressee | serial | round_ < MAX_COUNT
+            ):
+                raise ValueError("a count out of range")
+
+            offset, tally = 8 + length + -length % 8, None
+            if self._tally:
+                tally = np.frombuffer(data, "<i8", self._tally, offset)
+                offset += tally.nbytes
+                if tally.view("<u8").max() > MAX_COUNT // self._tally:
+                    raise ValueError("a count out of range")
+
+            if kind == _ESTIMATE and type(own) is list and len(own) == self._counts:
+                for count in own:
+                    if not -MAX_COUNT <= count <= MAX_COUNT:
+                        raise ValueError("a count out of range")
+                vectors = self._read(data, offset, self._vectors, self._dtype)
+                return Estimate(sender, incarnation, addressee, serial, round_, vectors, tally, own)
+            vectors = self._read(data, offset, 2, _FLOAT64) if offset != len(data) else []
+            who = (sender, incarnation, addressee)
+            return Hello(*who, serial, round_, vectors, tally, *_greeting(kind, *own))
         except (ValueError, TypeError, struct.error) as error:
             raise MalformedError(str(error) or type(error).__name__) from error
 
-    def _decode(self, data: Bytes) -> Estimate | Hello:
-        checksum, length = _PREFIX.unpack_from(data)
-        if length > MAX_HEADER_BYTES or len(data) > self.max_frame_bytes:
-            raise ValueError("too large")
-        view = memoryview(data)
-        if crc32(view[4:]) != checksum:
-            raise ValueError("wrong checksum")
-        version, run, kind, *numbers, own = msgpack.unpackb(view[8 : 8 + length])
-        if version != VERSION or run != self._run:
-            raise ValueError("of another run or version")
-        sender, incarnation, addressee, serial, round_ = numbers
-        for number in numbers:
-            if type(number) is not int or not 0 <= number <= MAX_COUNT:
-                raise ValueError("a count out of range")
-
-        offset, tally = 8 + length + -length % 8, None
-        if self._tally:
-            tally = np.frombuffer(data, "<i8", self._tally, offset)
-            offset += tally.nbytes
-            if tally.view("<u8").max() > MAX_COUNT // self._tally:
-                raise ValueError("a count out of range")
-
-        if kind == _ESTIMATE and type(own) is list and len(own) == self._counts:
-            for count in own:
-                if not -MAX_COUNT <= count <= MAX_COUNT:
-                    raise ValueError("a count out of range")
-            vectors = self._read(data, offset, self._vectors, self._dtype)
-            return Estimate(sender, incarnation, addressee, serial, round_, vectors, tally, own)
-        phase, address, asks, seconds = own
-        if not (kind == _HELLO and phase in _PHASES and 0 <= seconds <= MAX_COUNT):
-            raise ValueError("an unknown kind of frame")
-        if type(address) is not str or len(address) > MAX_ADDRESS_LENGTH:
-            raise ValueError("no address")
-        vectors = self._read(data, offset, 2, _FLOAT64) if offset != len(data) else []
-        who = (sender, incarnation, addressee)
-        return Hello(*who, serial, round_, vectors, tally, phase, address, bool(asks), seconds)
-
     def _read(self, data: Bytes, offset: int, count: int, dtype: np.dtype) -> list[Array]:
         numbers = np.frombuffer(data, dtype, -1, offset)
-        size = self._size
-        if len(numbers) != count * size:
+        if len(numbers) != count * self._size:
             raise ValueError("the wrong length")
         if dtype is not _FLOAT64:
             numbers = numbers.astype(np.float64)
         if not math.isfinite(numbers.dot(numbers)):
             raise ValueError("not finite")
-        return [numbers] if count == 1 else [numbers[k * size :][:size] for k in range(count)]
+        return [numbers] if count == 1 else [numbers[span] for span in self._spans[:count]]
+
+
+def _greeting(
+    kind: int, phase: Phase, address: str, asks: bool, seconds: float
+) -> tuple[Phase, str, bool, float]:
+    if not (kind == _HELLO and phase in _PHASES and 0 <= seconds <= MAX_COUNT):
+        raise ValueError("an unknown kind of frame")
+    if type(address) is not str or len(address) > MAX_ADDRESS_LENGTH:
+        raise ValueError("no address")
+    return phase, address, bool(asks), seconds

@@ -73,7 +73,8 @@ class FlowDiffusion(Algorithm):
         backlog = links.flows - inbox.echo + 1
         flowing = heard & (backlog <= WINDOW)
         damping = pick(flowing, 1.0 / pick(backlog > 2, backlog, 2.0), 0.0)
-        flow = (damping * links.weight) * (links.spread(node.w) - inbox.w)
+        flow = links.spread(node.w) - inbox.w
+        flow *= damping * links.weight
         links.steady = links.steady + (0.5 * self.integral / mu) * flow
         links.sent = links.sent + flow
         links.flows = pick(flowing, links.flows + 1, links.flows)

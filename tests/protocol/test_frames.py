@@ -12,7 +12,7 @@ from peergrad.protocol.frames import Codec, Estimate, Hello
 from peergrad.protocol.packing import MalformedError
 
 SIZE = 5
-counts = st.integers(0, 2**53)
+counts = st.integers(0, 2**53 - 1)
 vectors = arrays(np.float64, SIZE, elements=st.floats(-1e30, 1e30))
 
 
@@ -97,5 +97,5 @@ def test_a_header_with_a_good_checksum_gives_sound_fields_or_is_rejected(place, 
     except MalformedError:
         return
     numbers = (frame.sender, frame.incarnation, frame.addressee, frame.serial, frame.round)
-    assert all(type(number) is int and 0 <= number <= 2**53 for number in numbers)
+    assert all(type(number) is int and 0 <= number < 2**53 for number in numbers)
     assert np.isfinite(frame.counts if isinstance(frame, Estimate) else frame.seconds).all()
