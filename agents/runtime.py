@@ -16,6 +16,7 @@ import zmq
 import zmq.backend
 
 from peergrad.agents.agent import Agent
+from peergrad.agents.outages import Outages
 from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec, Supply
 from peergrad.learning.errors import RunError
@@ -63,6 +64,7 @@ class Runtime:
     ) -> None:
         """`inbox` is a bound PULL socket, reached at `address`. `hear` must not block."""
         self.agent = Agent(spec, hood, supply, address, time.monotonic())
+        self._outages = Outages(self.agent.neighbours.peers, address)
         self._sockets, self._inbox, self._hear, self._owns_loop = sockets, inbox, hear, owns_loop
         self._limit = frame_limit(spec, hood.nodes)
         self._encrypted = any(contact.key for contact in hood.contacts)
@@ -85,9 +87,11 @@ class Runtime:
         descriptor = self._inbox.fileno()
         self._loop.add_reader(descriptor, self._wake)
         self._wake()
+        watching = asyncio.create_task(self._outages.sit_out())
         try:
             await self._ended
         finally:
+            watching.cancel()
             self._ended.cancel()
             self._loop.remove_reader(descriptor)
             if self._timer:

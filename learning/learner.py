@@ -6,17 +6,19 @@ import numpy as np
 
 from peergrad.learning.algorithms.base import Inbox, Links, Node, Tick, pick
 from peergrad.learning.arrays import Array
-from peergrad.learning.recipe import Recipe
+from peergrad.learning.recipe import ENDLESS, Recipe
 from peergrad.learning.steps import running_average
 
 DIVERGED_SQUARED_NORM = 1e60  # well inside float32's range, so a wire never overflows first
 ZERO = np.float64(0)
+LONGEST_ENDLESS_AVERAGE = 40_000  # steps; or the average would stop following a drifting stream
 
 
 class Learner:
     def __init__(self, recipe: Recipe, initial: Array, links: Links) -> None:
         self.algorithm = algorithm = recipe.algorithm
         self._averages = recipe.step.average
+        self._longest = LONGEST_ENDLESS_AVERAGE if recipe.rounds == ENDLESS else ENDLESS
         self.node = Node(w=initial, _average=initial)
         self.links = links
         self._node_names = (*algorithm.node_vectors, *algorithm.node_counts)
@@ -51,7 +53,7 @@ class Learner:
         node = self.node
         self.algorithm.combine(node, self.links, inbox, tick)
         if self._averages:
-            node._average = running_average(node._average, node.w, count)
+            node._average = running_average(node._average, node.w, min(count, self._longest))
 
     def home(self, name: str) -> dict[str, Any]:
         """The state that holds this name: the links' or the node's."""

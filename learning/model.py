@@ -82,7 +82,7 @@ class Model:
 
     @cached_property
     def _takes_scalars(self) -> bool:
-        return not (self.classes or isinstance(self.loss_name, Plugin))
+        return not (self.classes or self.rows_per_sample > 1 or isinstance(self.loss_name, Plugin))
 
     def loss_gradient(self, w: Array, samples: Samples, weights: float | Array | None) -> Array:
         """The gradient of the rows' summed losses, each times its weight, with no regulariser."""

@@ -33,7 +33,8 @@ def init(
     except OSError as error:
         raise InputError(f"Cannot write {error.filename or name}: {error.strerror}.") from None
     typer.echo(printable(f"Wrote {' and '.join(map(str, written))}. Edit it, then:"))
-    typer.echo(printable(f"  peergrad run {shlex.quote(str(target))}"))
+    command = "keys" if source.stem == "private" else "run"  # its agents are started by hand
+    typer.echo(printable(f"  peergrad {command} {shlex.quote(str(target))}"))
 
 
 def _find(example: str) -> Path:
