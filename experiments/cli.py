@@ -3,7 +3,7 @@
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
+from typing import Annotated
 
 import typer
 
@@ -22,12 +22,24 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in COMMANDS:
-    if find_spec(_module := f"peergrad.experiments.commands.{_name}"):
-        app.command(hidden=_name == "supervise")(getattr(import_module(_module), _name))
+    _module = import_module(f"peergrad.experiments.commands.{_name}")
+    app.command(hidden=_name == "supervise")(getattr(_module, _name))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"peergrad {version('peergrad')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _options() -> None:
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
     pass
 
 
