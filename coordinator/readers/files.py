@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 
@@ -107,4 +108,4 @@ def _text(content: bytes) -> str:
         raise InputError(f"line {line} is not UTF-8 text; save the file as UTF-8.") from None
     if "\0" in text:
         raise InputError("this is binary or UTF-16, not UTF-8 text; save the file as UTF-8.")
-    return text
+    return normalize("NFC", text)  # as a name is typed, with each accent joined to its letter

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,8 +50,11 @@ def spelled(number: float) -> str:
 
 
 def folded(word: str) -> str:
-    """What two spellings of one name share: case, spacing and a final full stop don't count."""
-    plain = " ".join(word.casefold().split())
+    """What two spellings of one name share: case, spacing and a final full stop don't count.
+
+    Nor does it count whether an accent is stored apart from its letter, as macOS may store it.
+    """
+    plain = " ".join(normalize("NFC", word.casefold()).split())
     return plain.removesuffix(".") or plain
 
 

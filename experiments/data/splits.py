@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from peergrad.experiments.data.cells import folded
 from peergrad.learning.arrays import Array, Ints
 from peergrad.learning.errors import InputError
 
@@ -53,18 +54,14 @@ def by_owner(
             f"{', ...' * (len(owners) > 5)}), but the graph has {len(names)} nodes.\n"
             f"Use a graph of {len(owners)} nodes, or another split."
         )
-    numbers = {_folded(owner): number for number, owner in enumerate(owners)}
-    matches = [numbers.pop(_folded(name), None) for name in names]
+    numbers = {folded(owner): number for number, owner in enumerate(owners)}
+    matches = [numbers.pop(folded(str(name)), None) for name in names]
     if None in matches and all(str(name) == str(node) for node, name in enumerate(names)):
         # Sites 1 to 8 on nodes 0 to 7 keep their order: such a partial match is an accident.
         matches = [None] * len(names)
     unmatched = iter(sorted(set(range(len(owners))) - set(matches)))
     shards = _grouped(rng, owner_of_row, len(owners))
     return [shards[next(unmatched) if match is None else match] for match in matches]
-
-
-def _folded(name: str) -> str:
-    return str(name).strip().casefold()
 
 
 def _grouped(rng: np.random.Generator, group_of_row: Ints, groups: int) -> list[Ints]:

@@ -253,3 +253,7 @@ def test_any_text_gives_a_graph_or_a_refusal(read, text, radius):
         return
     assert (topology.pairs[:, 0] < topology.pairs[:, 1]).all()
     assert topology.pairs.max(initial=0) < topology.nodes
+
+
+def test_an_accent_stored_apart_from_its_letter_makes_no_new_node(read):
+    assert list(read("Bern Z\u00fcrich\nZu\u0308rich Chur\n").names) == ["Bern", "Zürich", "Chur"]

@@ -1,4 +1,5 @@
 import json
+from unicodedata import normalize
 
 import numpy as np
 import pytest
@@ -91,3 +92,11 @@ def test_a_number_survives_either_decimal_mark(number):
 def test_numbers_as_people_write_them():
     cells = ["$1,234.50", "−2", "12 %", "1 234", "1_000", "1,5", "inf"]
     assert list(map(parse_cell, cells)) == [1234.5, -2, 0.12, 1234, "1_000", "1,5", "inf"]
+
+
+def test_accents_stored_apart_from_their_letters_make_no_new_name(load, save, visits, text):
+    content = text(visits).replace("city", "cité").replace("yes", "sí")
+    data = load(content)
+    features, targets = encode_file(data.encoding, save(normalize("NFD", content), "new"))
+    assert_array_equal(features, data.source.features)
+    assert_array_equal(targets, data.source.targets)
