@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+import networkx as nx
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -144,3 +145,28 @@ def test_gradient_tracking_learns_live_under_loss_thanks_to_its_ledger(repositor
     assert live["gain_db"] > 15
     textbook = tracking(repository, rounds=600, algorithm={"ledger": False}, engine="batch")
     assert textbook.summary["gain_db"] < 0
+
+
+def test_plugins_agree_on_all_three_engines_under_faults_on_named_nodes(repository):
+    faults = [
+        {"kind": "loss", "probability": 0.3, "burst": 3},
+        {"kind": "delay", "max": 2, "links": [["mill", "dam"]], "one_way": True},
+        {"kind": "corrupt", "probability": 0.1},
+        {"kind": "partition", "nodes": ["New York"], "start": 10, "end": 20},
+    ]
+    keys = QUICK | {
+        "data": "linear-signal",
+        "graph": nx.path_graph(["mill", "dam", "New York"]),
+        "loss": f"{repository}/examples/huber:Huber",
+        "algorithm": f"{repository}/examples/gradient_tracking:GradientTracking",
+    }
+    live, *others = (run(faults=faults, engine=name, **keys) for name in ("live", "sim", "batch"))
+    for other in others:
+        assert other.estimates == pytest.approx(live.estimates, abs=1e-12)
+    without_partition = run(faults=faults[:-1], engine="batch", **keys)
+    assert without_partition.estimates != pytest.approx(live.estimates, abs=1e-4)
+
+    crashed = run(faults=[{"kind": "crash", "nodes": ["dam"], "start": 20}], engine="sim", **keys)
+    assert crashed.summary["nodes"]["dead"] == ["dam"]
+    assert [event["node"] for event in crashed.events if event["event"] == "died"] == ["dam"]
+    assert set(crashed.metrics["node"].dropna()) == {"mill", "dam", "New York"}
