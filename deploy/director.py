@@ -34,6 +34,7 @@ class Director:
         self._unbegun = set(range(nodes))
         self._returning: set[int] = set()
         self._in_force: set[int] = set()
+        self._looked_at = (0, 0.0)
         self.set_faults(trial.faults)
 
     def set_faults(self, faults: Sequence[Fault]) -> None:
@@ -54,6 +55,7 @@ class Director:
             return
         if self._epoch is None:
             self._epoch, self.first_round = now - progress.seconds, progress.round
+            self._looked_at = progress.round, progress.seconds
         self.round = max(self.round, progress.round)
         if node in self._returning:
             self._returning.remove(node)
@@ -84,10 +86,8 @@ class Director:
     def restarts(self, now: float) -> list[int]:
         """The nodes to start again now, under their new `incarnations`. It logs faults too."""
         moment = self.moment(now)
-        for fault in self.faults if self._epoch is not None else ():
-            if (in_force := fault.in_force(*moment)) != (fault.key in self._in_force):
-                self._in_force ^= {fault.key}
-                self._log("fault", None, **fault_event(fault, in_force))
+        if self._epoch is not None:
+            self._log_faults(moment)
         if "down" not in self.standings:
             return []
         crashed = self._weather.under("crash", *moment)
@@ -97,6 +97,16 @@ class Director:
             self.incarnations[node] += 1
             self._returning.add(node)
         return due
+
+    def _log_faults(self, moment: tuple[int, float]) -> None:
+        for fault in self.faults:
+            if (in_force := fault.in_force(*moment)) != (fault.key in self._in_force):
+                self._in_force ^= {fault.key}
+                self._log("fault", None, **fault_event(fault, in_force))
+            elif fault.ended(*moment) and not fault.ended(*self._looked_at):  # between two looks
+                for in_force in (True, False):
+                    self._log("fault", None, **fault_event(fault, in_force))
+        self._looked_at = moment
 
     def timing(self, started_at: float) -> dict[str, float]:
         if self.began_at is None:

@@ -46,7 +46,10 @@ class Fault:
 
     def in_force(self, round_: float, seconds: float) -> bool:
         started = self.start is None or self.start.reached(round_, seconds)
-        return started and not (self.end is not None and self.end.reached(round_, seconds))
+        return started and not self.ended(round_, seconds)
+
+    def ended(self, round_: float, seconds: float) -> bool:
+        return self.end is not None and self.end.reached(round_, seconds)
 
     @property
     def needs_clock(self) -> bool:
