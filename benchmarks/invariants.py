@@ -78,7 +78,8 @@ class Books:
     def _write_off(self) -> None:
         for link, peer in enumerate(self._peers):
             if peer.incarnation != self._incarnations[link]:
-                if self._incarnations[link]:
+                # A stranger may have come and restarted since the last step, or just come.
+                if self._incarnations[link] or not self._balances()[link].any():
                     self._expected -= self.balances[link]
                 self._incarnations[link] = peer.incarnation
 

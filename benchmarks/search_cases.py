@@ -7,7 +7,7 @@ from peergrad.protocol.faults import Kind
 
 Keys = dict[str, Any]
 
-STORM_ROUNDS = 80  # every fault has ended by then
+STORM_ROUNDS = 78  # every fault has ended by then; a multiple of each `local_steps`
 CALM_EXCHANGES = 100
 GRAPHS = ("ring", "path", "star", "complete", "random", "geometric")
 
