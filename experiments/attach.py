@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -26,6 +27,8 @@ from peergrad.protocol.control import Client, Look, Read, Situation
 if TYPE_CHECKING:
     from peergrad.monitor.dashboard.app import Dashboard
 
+_ADDRESS = re.compile(r"\w+://.*|[\w.-]*:\d+")
+
 
 def on_a_terminal() -> bool:
     """Whether a dashboard can be drawn and hear keys: not in a pipe, nor in a background job."""
@@ -45,7 +48,7 @@ def dashboard(feed: Feed, closes: Callable[[bool], bool] = lambda _: False) -> "
 
 def give_order(run: str, words: list[str], keys: Path | None) -> list[str]:
     """The lines to print."""
-    with _remote(run, keys) if "://" in run else reach(_folder(run, keys)) as client:
+    with _remote(run, keys) if _is_address(run) else reach(_folder(run, keys)) as client:
         order = parse_order(words, network_from(client.read(Read("network.json")).data).names)
         situation = client.ask(order)
     lines = _listing(situation) if order == Look() else [situation.done]
@@ -54,7 +57,7 @@ def give_order(run: str, words: list[str], keys: Path | None) -> list[str]:
 
 def watch(run: str, keys: Path | None) -> None:
     with ExitStack() as stack:
-        folder = None if "://" in run else _folder(run, keys)
+        folder = None if _is_address(run) else _folder(run, keys)
         if not on_a_terminal():
             raise InputError(
                 "watch draws on a terminal, and this is none.\n"
@@ -90,9 +93,13 @@ def feed_of(folder: RunFolder, scenario: Scenario, stack: ExitStack) -> Feed:
     return LiveFeed(picture, read, client.ask)
 
 
+def _is_address(run: str) -> bool:
+    return bool(_ADDRESS.fullmatch(run)) and not Path(run).is_dir()
+
+
 def _folder(run: str, keys: Path | None) -> RunFolder:
     if keys:
-        raise InputError("--keys goes with an address such as tcp://host:port, not with a folder.")
+        raise InputError("--keys goes with a coordinator's HOST:PORT, not with a run folder.")
     return RunFolder.existing(run)
 
 

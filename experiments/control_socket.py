@@ -65,8 +65,9 @@ def reach(folder: RunFolder) -> Client:
     pointer = folder.read_json(folder.path / POINTER)
     if not pointer:
         raise InputError(
-            f"No live run is going on in {folder.path}, so there is nothing to steer.\n"
-            "For a later run, put the fault in its scenario under [[faults]]."
+            f"No live `peergrad run` is going on in {folder.path}, so there is nothing to steer.\n"
+            "For a later run, put the fault in its scenario under [[faults]]. "
+            "For a network that was started by hand, give its coordinator's HOST:PORT."
         )
     path = Path(str(pointer.get("socket")))
     try:

@@ -1,15 +1,15 @@
 """Carrying an owner's orders from the control socket to the launcher of a live run."""
 
 import time
-import tomllib
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 
 from peergrad.deploy.launcher import Launch
 from peergrad.experiments.control_socket import serving
 from peergrad.experiments.runner import Run
-from peergrad.experiments.scenario import FaultEntry, Scenario
+from peergrad.experiments.saved_faults import save_faults
 from peergrad.experiments.steering import NOTHING_TO_HEAL, Steering
 from peergrad.learning.errors import InputError, PeergradError
 from peergrad.protocol.control import Heal, Hold, Inject, Look, Order, Pace, Situation
@@ -29,9 +29,10 @@ class _Helmsman:
 
     def __init__(self, run: Run) -> None:
         scenario = run.experiment.scenario
-        self._folder, self._requests, self._trials = run.folder, run.helm.requests, scenario.trials
+        self._requests, self._trials = run.helm.requests, scenario.trials
+        save = partial(save_faults, run.folder)
         self._steering = Steering(
-            run.first_trial.network, scenario.faults, scenario.pace, scenario.rounds, self._save
+            run.first_trial.network, scenario.faults, scenario.pace, scenario.rounds, save
         )
 
     def tick(self) -> None:
@@ -83,19 +84,6 @@ class _Helmsman:
             healed = "" if situation.done == NOTHING_TO_HEAL else f"{situation.done}; "
             return replace(situation, done=f"{healed}restarting {revived}")
         return situation
-
-    def _save(self, entries: list[FaultEntry]) -> None:
-        """Into the folder's own scenario, whose paths may differ from those that this run read."""
-        folder = self._folder
-        try:
-            scenario = Scenario.model_validate(tomllib.loads(folder.scenario.read_text("utf-8")))
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"Cannot save the fault: {folder.scenario} was changed or moved during the run."
-            ) from error
-        folder.write_text(
-            folder.scenario, scenario.model_copy(update={"faults": entries}).to_toml()
-        )
 
 
 def _revive(order: Heal, launch: Launch) -> str:

@@ -25,7 +25,7 @@ from peergrad.monitor.folder import RunFolder
 from peergrad.monitor.text import printable
 
 EXPECTATION_MISSED, INTERRUPTED = 3, 130
-WATCHED_PACE = 100.0  # rounds a second, for the default run under the dashboard
+WATCHED_PACE = 220.0  # rounds a second: the default run, start to summary, stays under 30 s
 
 
 @dataclass(frozen=True)

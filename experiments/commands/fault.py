@@ -11,7 +11,7 @@ def fault(
     run: RunArgument,
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ORDER]...", help="What to do. With none, list the faults."),
+        typer.Argument(metavar="ORDER", help="What to do. With none, list the faults."),
     ] = None,
     keys: KeysOption = None,
 ) -> None:

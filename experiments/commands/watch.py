@@ -8,12 +8,14 @@ import typer
 RunArgument = Annotated[
     str,
     typer.Argument(
-        metavar="RUN", help="A run folder, or the control address of a hand-started network."
+        metavar="RUN", help="A run folder, or the HOST:PORT of a hand-started coordinator."
     ),
 ]
 KeysOption = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="The folder with the owner's key, for an address."),
+    typer.Option(
+        metavar="DIR", help="With HOST:PORT: where the owner's key is; by default ./keys."
+    ),
 ]
 
 

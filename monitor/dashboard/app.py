@@ -33,7 +33,7 @@ MESSAGE_S = 6.0
 T = TypeVar("T")
 Parser = Callable[[Sequence[str], Sequence[Name]], Order]
 _PROMPTS = {"loss": "Loss on {}, such as 30%:", "delay": "Delay on {}, such as 3 (rounds) or 50ms:"}
-_URGENT = ("next_table", "quit")  # Textual has its own use for these keys
+_WHILE_TYPING = ("back", "quit")
 _PANELS = ("top", "plot", "events", "rows", "graph", "sheet", "message", "keys")
 
 
@@ -54,8 +54,10 @@ class Dashboard(App[None]):
     Input, Input:focus { height: 1; width: 1fr; border: none; padding: 0; background-tint: 0%; }
     Input > .input--cursor { background: ansi_default; color: ansi_default; text-style: reverse; }
     """
+    # With priority, a key is acted on before the next is routed. Without it, words that arrive
+    # together with the key that opens the prompt would be taken for keys: "k" kills.
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(key.keys, key.action, priority=key.action in _URGENT) for key in KEYS
+        Binding(key.keys, key.action, priority=True) for key in KEYS
     ]
     AUTO_FOCUS = None
     ENABLE_COMMAND_PALETTE = False
@@ -104,6 +106,9 @@ class Dashboard(App[None]):
     async def on_event(self, event: events.Event) -> None:
         self._touched |= isinstance(event, events.Key)
         await super().on_event(event)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.focused is None or action in _WHILE_TYPING
 
     async def _aside(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self._thread.submit(work, *arguments))

@@ -117,6 +117,9 @@ class LiveFeed(Feed):
         elif picture.status is None:
             picture.round = picture.history.round
             picture.seconds = picture.history.seconds.last(picture.round)[1]
+        if self._silence(now) and news.situation:  # the launcher still knows rounds and deaths
+            picture.status = None
+            picture.round, picture.seconds = news.situation.round, news.situation.seconds
         if excerpt := self._advance(news, "events.jsonl"):
             if excerpt.offset == 0:
                 picture.journal = Journal()
@@ -139,7 +142,8 @@ class LiveFeed(Feed):
         picture.rounds_per_s = (picture.round - round_then) / (now - then) if now > then else 0.0
 
     def _silence(self, now: float) -> str:
-        if self._status_at is None or self.picture.round == self.picture.rounds:
+        picture = self.picture
+        if self._status_at is None or (picture.status and picture.round == picture.rounds):
             return ""
         silent_s = now - self._status_at
         return f"No news from the monitor for {silent_s:.0f} s." * (silent_s > SILENT_MONITOR_S)
@@ -179,6 +183,7 @@ class ReplayFeed(Feed):
         if self._played_at is None:
             self._take_curves(news)
             if not news.more:
+                picture.rounds = picture.history.round  # fewer than planned, if it was interrupted
                 pace = float(f"{max(picture.history.round, 1) / REPLAY_S:.1g}")
                 picture.situation, self._played_at = replace(picture.situation, pace=pace), now
             return

@@ -49,15 +49,21 @@ class Journal:
         self.hosts: dict[str, str] = {}  # these two are by the node's name, as text
         self.states: dict[str, str] = {}
         self.ended: str | None = None  # how, once it has
+        self._held, self._trial = False, 0
 
     def add(self, event: Event, faults: Sequence[Listed]) -> None:
         kind, node = event["event"], event.get("node")
         if kind in ("ended", "started", "learning"):  # a run may be resumed
             self.ended = event.get("status") if kind == "ended" else None
+        if (trial := event.get("trial", self._trial)) != self._trial or kind == "resumed-run":
+            self._trial, self.states = trial, {}
         if node is not None and "host" in event:
             self.hosts[str(node)] = str(event["host"])
         if node is not None and kind in _STATES:
             self.states[str(node)] = _STATES[kind]
+        if kind == "steered":
+            was_held, self._held = self._held, bool(event.get("held"))
+            event = event | {"released": was_held and not self._held}
         if kind not in _ROUTINE:
             self.lines.append(line := Line(event.get("round"), *_worded(event, faults)))
             if line.style != "dim":
@@ -74,7 +80,8 @@ def _worded(event: Event, faults: Sequence[Listed]) -> tuple[str, str]:
         )
     if kind == "steered":
         pace = f"pace {event['pace']:g} rounds/s" if event.get("pace") else "full speed"
-        return "held" if event.get("held") else pace, ""
+        held = "held" if event.get("held") else "going on" if event["released"] else ""
+        return held or pace, ""
     who = f"the {event.get('role', 'run')}" if node is None else f"node {node}"
     words, style = _WORDING.get(kind, ("{who}: {kind}", ""))
     details = {key: event.get(key) for key in ("neighbour", "status")}

@@ -95,7 +95,9 @@ class Picture:
         nodes, ended, private = [], self.journal.ended, self.private
         for number, node in enumerate(self.status["nodes"]):
             state, scores = node["state"], node.get("scores") or {}
-            if ended and state in ("learning", "paused"):
+            if self.journal.states.get(str(node["name"])) == "dead":  # sooner than the monitor
+                state = "dead"
+            elif ended and state in ("learning", "paused"):
                 state = "done" if ended == "finished" else "stopped"
             score = scores.get("loss") if private else node.get("excess_risk")
             figures = (
@@ -109,7 +111,7 @@ class Picture:
 
     def _remembered(self, node: int) -> Node:
         assert self.network
-        running = "done" if self.round == self.rounds else "learning"
+        running = "done" if self.round == self.rounds else "learning" if self.round else "starting"
         state = self.journal.states.get(str(self.network.names[node]), "learning")
         if state == "dead":
             return Node(node, state, None, math.nan, math.nan, None)
