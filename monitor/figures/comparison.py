@@ -76,9 +76,13 @@ def roles_of(rows: Sequence[Row], varied: Sequence[str], view: View) -> Roles:
     if len(set(placed)) < len(placed):
         raise InputError("--x, --series and --panel each need a key of their own.")
 
+    fixed = [key for key in placed if key in varied]
+
     def fitness(key: str) -> tuple[bool, ...]:
         numbers = all(is_number(row.get(key)) for row in rows)
-        return key not in placed, len(_groups(rows, [key])) > 1, key != SEED, numbers
+        # A key that varies together with a placed one would make lines of one point.
+        splits = len(_groups(rows, [*fixed, key])) > len(_groups(rows, fixed))
+        return key not in placed, splits, key != SEED, numbers
 
     along = view.x if view.x and view.x in varied else max(varied, key=fitness)
     series, panel = ([key] if key else [] for key in (view.series, view.panel))

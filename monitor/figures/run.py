@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from peergrad.learning.errors import InputError
 from peergrad.monitor.curves import NODES_WITH_ROWS
@@ -14,6 +15,7 @@ from peergrad.monitor.figures.faults import fault_spans, mark_faults
 from peergrad.monitor.figures.style import (
     LEARNERS,
     MUTED,
+    PALETTE,
     add_legend,
     fitted,
     label_axes,
@@ -52,9 +54,10 @@ def plot_curves(curves: RunCurves, events: Events, metric: str, axes: Axes | Non
             drawn.append(curve["mean"])
     if curves.trials <= 1 and (each := curves.of_each_node(metric)).shape[1] > 1:
         count = each.shape[1]
-        faint = {"linewidth": 0.6, "alpha": max(0.08, 0.9 / count**0.5), "zorder": 1}
+        faint: dict[str, Any] = {"color": PALETTE[5], "linewidth": 0.6, "zorder": 1}
         label = "each node" if count < NODES_WITH_ROWS else f"the first {count} nodes"
-        entries[label] = axes.plot(each.index, each, **LEARNERS["nodes"] | faint)[0]
+        axes.plot(each.index, each, alpha=min(1.0, 2 / count**0.5), **faint)
+        entries[label] = Line2D([], [], **faint)  # one line of many would be too pale to see
     entries |= _finish(axes, metric, drawn, events, curves.last_round)
     _legend_below(axes, entries, "", make_room=own)
     return figure_of(axes)
@@ -132,8 +135,10 @@ def _legend_below(axes: Axes, entries: dict[str, Any], title: str, make_room: bo
     """Within the axes it would hide curves. A figure that the caller made keeps its size."""
     longest = max((len(fitted(label)) for label in entries), default=0)
     across = int(np.clip(88 // (7 + longest), 1, 4))
+    rows = -(-len(entries) // across)
+    across = -(-len(entries) // rows) if rows else 1  # columns of even length
     below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "columnspacing": 1.2}
     add_legend(axes, entries, title, ncols=across, **below)
     if make_room:
-        figure, rows = figure_of(axes), -(-len(entries) // across) + bool(title)
-        figure.set_figheight(figure.get_figheight() + rows * _LEGEND_ROW_INCHES)
+        figure = figure_of(axes)
+        figure.set_figheight(figure.get_figheight() + (rows + bool(title)) * _LEGEND_ROW_INCHES)

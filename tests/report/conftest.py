@@ -22,7 +22,7 @@ def awkward_run(tmp_path_factory):
     ]
     out = home / "_<img src=x onerror=alert(1)>$_{$"
     expect = {"gap_db": "< 99", "nodes.alive": "== 7"}
-    keys = SMALL | {"engine": "sim", "pace": 20, "graph__file": str(home / "ring.gml")}
+    keys = SMALL | {"engine": "sim", "graph__file": str(home / "ring.gml")}
     run_here(out, faults=faults, expect=expect, **keys)
     return out
 

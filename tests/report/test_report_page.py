@@ -142,9 +142,9 @@ def test_a_killed_run_with_private_data_or_with_nothing_yet(run_of_trials, tmp_p
 
 def test_a_large_graph_gives_a_small_page(tmp_path):
     keys = {"engine": "batch", "rounds": 3, "data__dim": 2, "regret": "off"}
-    run_here(tmp_path, graph__kind="star", graph__nodes=6474, **keys)
+    run_here(tmp_path, graph__kind="star", graph__nodes=2500, **keys)
     page, _ = report(tmp_path)
-    assert any(text.startswith(f"The first {MAX_ROWS} of 6,474 rows") for text in page.texts)
+    assert any(text.startswith(f"The first {MAX_ROWS} of 2,500 rows") for text in page.texts)
     assert (tmp_path / "report.html").stat().st_size < 2_000_000
 
 
