@@ -5,11 +5,9 @@ import ipaddress
 import os
 import socket
 
+from peergrad.protocol.addresses import facing
+
 LOOPBACK_IP = "127.0.0.1"
-
-
-def family_of(ip: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in ip else socket.AF_INET
 
 
 def is_loopback(ip: str) -> bool:
@@ -25,13 +23,6 @@ def resolve(name: str) -> str:
     """A numeric address, IPv4 if there is one."""
     found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
     return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
-
-
-def facing(ip: str) -> str:
-    """This host's address on its route to `ip`. No packet is sent."""
-    with socket.socket(family_of(ip), socket.SOCK_DGRAM) as route:
-        route.connect((ip, 9))
-        return str(route.getsockname()[0])
 
 
 def own_address() -> str | None:

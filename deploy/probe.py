@@ -11,10 +11,10 @@ import socket
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from peergrad.deploy.addresses import family_of
 from peergrad.deploy.cost import Machine, this_machine
 from peergrad.deploy.lease import Door
 from peergrad.learning.errors import RunError
+from peergrad.protocol.addresses import family_of
 from peergrad.protocol.messages import Stop
 from peergrad.protocol.parent import Parent
 

@@ -8,7 +8,7 @@ from itertools import chain, repeat
 
 from peergrad.coordinator.network import Network
 from peergrad.coordinator.placement import place
-from peergrad.deploy.addresses import LOOPBACK_IP, endpoint, facing, is_loopback, resolve
+from peergrad.deploy.addresses import LOOPBACK_IP, endpoint, is_loopback, resolve
 from peergrad.deploy.cost import check_fit
 from peergrad.deploy.fleet import HOME, Fleet
 from peergrad.deploy.host import Host
@@ -20,6 +20,7 @@ from peergrad.deploy.survey import Survey
 from peergrad.learning.errors import InputError, RunError
 from peergrad.monitor.folder import RunFolder
 from peergrad.monitor.trial import Trial
+from peergrad.protocol.addresses import facing
 from peergrad.protocol.sockets import Berth
 
 _HOME_PORTS = 2  # the coordinator's and the monitor's

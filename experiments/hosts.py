@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,19 @@ from peergrad.learning.errors import InputError
 from peergrad.monitor.folder import RunFolder
 
 MAX_HOSTS = 1000
+MAX_ENTRIES = 200_000  # a scheduler's node file has one for each core
 MAX_FILE_CHARACTERS = 1 << 20
 MAX_LINE_CHARACTERS = 4096
 RECORD, RECORD_FORMAT = "hosts.json", 1
 _EXAMPLE = "A line looks like: node1 slots=4 user=ada port=2222"
+# What a word processor or a web page makes of plain text.
+_AS_TYPED = str.maketrans("“”‘’\u00a0", "\"\"'' ", "\u200b\ufeff")
+_OUTSIDE_QUOTES = (
+    (r"(?:^|\s)#.*", ""),
+    (r"\s*=\s*", "="),
+    (r"\s*[,;:]\s*(?=[A-Za-z_]+=)", " "),
+    (r"[,;]\s*$", ""),
+)
 
 
 def read_hosts(value: str) -> list[Site]:
@@ -68,6 +78,8 @@ def _read_file(path: Path) -> list[Site]:
     for number, line in enumerate(text.split("\n"), 1):
         try:
             sites += _sites_on(line)
+            if len(sites) > MAX_ENTRIES:
+                raise InputError(f"over {MAX_ENTRIES:,} hosts are listed by here")
         except (ValueError, InputError) as error:
             stop = "" if str(error).endswith((".", "?")) else "."
             raise InputError(f"{path}, line {number}: {error}{stop}\n{_EXAMPLE}") from None
@@ -77,21 +89,23 @@ def _read_file(path: Path) -> list[Site]:
 def _sites_on(line: str) -> list[Site]:
     if len(line) > MAX_LINE_CHARACTERS or "\0" in line:
         raise InputError("this is not a host with its keys")
-    # Spaces round an equals sign are dropped, outside quotes.
-    line = re.sub(r"""("[^"]*"|'[^']*')|\s*=\s*""", lambda found: found[1] or "=", line)
-    words = shlex.split(line, comments=True)
-    if not words:
+    if not (words := _words(line)):
         return []
     names = words.pop(0)
     while words and names.endswith(",") and "=" not in words[0]:
         names += words.pop(0)
-    if re.match(r"\w+=|\[+[\w.]+\]", names):
+    if re.match(r"\w+=|\[", names):
         raise InputError(f"it must start with a host's name, and starts with {shown(names)}")
     given: dict[str, Any] = {}
     for word in words:
         key, equals, text = word.partition("=")
+        if word.isdecimal():
+            raise InputError(f"say what {shown(word)} is, as in slots=4 or port=2222")
         if not equals:
-            raise InputError(f"{shown(word)} is not key=value. Put each host on a line of its own")
+            raise InputError(
+                f"{shown(word)} is not key=value. Put each host on a line of its own, "
+                "and quotes round a value with spaces"
+            )
         if (key := key.lower()) not in _KEYS:
             raise InputError(f"{shown(key)} is not a key. {suggestion(key, _KEYS)}")
         field, read = _KEYS[key]
@@ -101,15 +115,50 @@ def _sites_on(line: str) -> list[Site]:
     return [replace(site, **given) for site in _named(names)]
 
 
+def _words(line: str) -> list[str]:
+    """As a shell splits them, but a backslash is itself, as in DOMAIN\\user."""
+    line = line.translate(_AS_TYPED)
+    for pattern, tidy in _OUTSIDE_QUOTES:
+        line = re.sub(rf"""("[^"]*"|'[^']*')|{pattern}""", partial(_unless_quoted, tidy), line)
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    return list(lexer)
+
+
+def _unless_quoted(replacement: str, found: re.Match[str]) -> str:
+    return found[1] or replacement
+
+
 def _named(names: str) -> list[Site]:
-    sites = [Site(name.strip()) for name in names.split(",") if name.strip()]
+    listed = (name.strip() for name in re.split(r",(?![\d,-]*\])", names))
+    sites = [Site(each) for name in listed if name for each in _expanded(name)]
     for site in sites:
         if found := re.fullmatch(r"([^:]+):(\d+)", site.name):
             raise InputError(
                 f"{shown(site.name)} could mean a port or slots. In a hosts file, write "
                 f"`{found[1]} port={found[2]}` or `{found[1]} slots={found[2]}`."
             )
+        if site.name.isdecimal():
+            raise InputError(
+                f"{shown(site.name)} is a number, not a host. Name the hosts, as in a,b,c; "
+                "a hosts file gives each its slots=4."
+            )
     return sites
+
+
+def _expanded(name: str) -> list[str]:
+    """node[01-03,7], as Slurm and pdsh write it."""
+    span = r"\d{1,9}(?:[-:]\d{1,9})?"
+    if not (found := re.fullmatch(rf"([^[]+)\[({span}(?:,{span})*)\]([^[]*)", name)):
+        return [name]
+    numbers: list[str] = []
+    for part in found[2].split(","):
+        first, _, last = part.replace(":", "-").partition("-")
+        counted = range(int(first), int(last or first) + 1)
+        if not 0 < len(counted) <= MAX_HOSTS - len(numbers):
+            raise InputError(f"{shown(name)} must count upwards, to at most {MAX_HOSTS:,} hosts.")
+        numbers += [str(number).zfill(len(first)) for number in counted]
+    return [f"{found[1]}{number}{found[3]}" for number in numbers]
 
 
 def _merged(sites: Iterable[Site]) -> list[Site]:

@@ -67,6 +67,7 @@ class Sockets:
         """A bound socket, and its contact address.
 
         With keys, only the holders of an `allowed` key get in, and `User-Id` tells which.
+        The list must be complete by now: ZeroMQ never retries a connection that was refused.
         """
         address = berth.listen_address
         socket = self._socket(kind, max_bytes)

@@ -16,6 +16,7 @@ WORKERS = ("a", "b", "c")
 class Cluster:
     def __init__(self, hosts, folder):
         self.hosts, self.folder, self.daemons = hosts, folder, []
+        self._residents = set()
         self.home, self.out = hosts["home"], folder / "run"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM_", "SSH_"))}
         self.environment = inherited | {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
@@ -63,7 +64,7 @@ class Cluster:
     def leftovers(self, *names):
         """The processes on these hosts, or on all, other than the daemons."""
         pids = set().union(*(self.hosts[name].pids() for name in names or self.hosts))
-        return pids - {daemon.pid for daemon in self.daemons}
+        return pids - self._residents
 
     def close(self):
         for daemon in self.daemons:
@@ -94,6 +95,7 @@ class Cluster:
         )
         self.script("bin/ssh", f'exec {which("ssh")} -F {self.ssh_config} "$@"')
         until(lambda: all("listening" in log.read_text() for log in logs))
+        self._residents = self.leftovers()
 
     def logins(self, name):
         return (self.folder / f"sshd-{name}.log").read_text().count("Accepted publickey")
@@ -125,3 +127,4 @@ class Cluster:
             self.daemon(name, "slurmd", "-D", "-N", name)
         idle = ("sinfo", "--noheader", "--responding", "--states=idle", "--format=%D")
         until(lambda: self.home.run(*idle, env=self.environment).strip() == str(len(WORKERS)))
+        self._residents = self.leftovers()
