@@ -37,8 +37,8 @@ class Arrivals(Protocol):
     @property
     def skipped(self) -> int: ...
 
-    def take(self, step: int) -> tuple[Samples, int]:
-        """When it is ready: a step's samples, and how many of the last ones were never seen."""
+    def take(self, step: int) -> tuple[Samples, slice]:
+        """When it is ready: a step's samples, and which of them were never seen."""
 
 
 class Passes:
@@ -59,9 +59,10 @@ class Passes:
     def ready(self) -> bool:
         return not self.ended
 
-    def take(self, step: int) -> tuple[Samples, int]:
-        batch = self._recipe.batch_size
-        return self._stream.step(step, 0), batch if (step + 1) * batch <= self._rows else 0
+    def take(self, step: int) -> tuple[Samples, slice]:
+        samples, batch = self._stream.step(step, 0), self._recipe.batch_size
+        first = len(samples.targets) - batch  # before it stands the rest of the window
+        return samples, slice(first, first + max(self._rows - step * batch, 0))
 
 
 class Backlog:
@@ -85,7 +86,7 @@ class Backlog:
     def ended(self) -> bool:
         return self.closed and not self.ready
 
-    def take(self, step: int) -> tuple[Samples, int]:
+    def take(self, step: int) -> tuple[Samples, slice]:
         """A batch that isn't full is taken as it is: the rest may never come."""
         table = self._table or self._tables.get_nowait()
         rows = slice(self._used, self._used + self._batch_size)
@@ -93,9 +94,10 @@ class Backlog:
             (table, rows.stop) if rows.stop < len(table.targets) else (None, 0)
         )
         self._window.append(fresh := Samples(table.dense(rows), table.targets[rows]))
+        last = slice(-len(fresh.targets), None)
         if len(self._window) == 1:
-            return fresh, len(fresh.targets)
-        return Samples(*map(np.concatenate, zip(*self._window, strict=True))), len(fresh.targets)
+            return fresh, last
+        return Samples(*map(np.concatenate, zip(*self._window, strict=True))), last
 
 
 class OwnSupply:
@@ -109,8 +111,8 @@ class OwnSupply:
             return None
         samples, fresh = self.arrivals.take(self._tally.steps)
         self._tally.steps += 1
-        if fresh:
-            self._test(estimate, samples.features[-fresh:], samples.targets[-fresh:])
+        if len(targets := samples.targets[fresh]):
+            self._test(estimate, samples.features[fresh], targets)
         return samples
 
     def _test(self, estimate: Array, features: Array, targets: Array) -> None:

@@ -8,7 +8,10 @@ from contextlib import ExitStack
 import numpy as np
 from running import PEERGRAD, until
 
+from peergrad.agents import checkpoints
+from peergrad.experiments.byhand.working import Saved
 from peergrad.protocol.keyring import Keyring
+from peergrad.protocol.packing import unpack
 
 PRIVATE = '[graph]\nkind = "path"\nnodes = {nodes}\n[data]\nsource = "private"\n'
 HEADER = "height,town,sold\n"
@@ -37,8 +40,8 @@ class Part:
 
     def wait_for(self, text):
         def seen():
-            ended = self.process.poll() is not None
-            assert text in (said := self.said) or not ended, said
+            ended, said = self.process.poll() is not None, self.said
+            assert text in said or not ended, said
             return text in said
 
         until(seen)
@@ -79,7 +82,9 @@ class Parts(ExitStack):
         with log.open("w") as output:
             process = subprocess.Popen(
                 [*enter, *PEERGRAD, *map(str, arguments)],
-                **{"stdin": subprocess.PIPE, "stdout": output, "stderr": output},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
                 cwd=self.folder,
                 bufsize=0,
             )
@@ -103,10 +108,6 @@ class Parts(ExitStack):
         return [node["scores"].get(name) for node in self.status()["nodes"]]
 
     def saved_round(self, state):
-        from peergrad.agents import checkpoints
-        from peergrad.experiments.byhand.working import Saved
-        from peergrad.protocol.packing import unpack
-
         if not (path := self.folder / state / "agent.npz").exists():
             return 0
         snapshot = unpack(bytearray(checkpoints.load(path)[1]["packed"]), Saved).snapshot

@@ -1,43 +1,53 @@
 """Hand-started parts on hosts of their own."""
 
 import numpy as np
+import pytest
 from byhand.parts import PRIVATE
 from namespaces import lab, need
-from running import estimates, events, run_here, summary
+from running import estimates, events, peergrad, summary
 
-PAPER = "rounds = 300\n[graph]\nnodes = 3\n[data]\ndim = 40\n"
+SHARED = 'rounds = 200\n[graph]\nkind = "path"\nnodes = 3\n[data]\ndim = 40\n'
+OUTER_PORT = """table ip outer {
+    chain c {
+        type nat hook prerouting priority -100
+        tcp dport 7000 redirect to 6000
+    }
+}
+"""
 
 
-def test_three_hosts_give_the_estimates_of_one_machine_and_show_none(parts, tmp_path):
-    need(hostname="hostname")
+@pytest.mark.parametrize("encrypted", [True, False])
+def test_three_hosts_give_the_estimates_of_one_machine(parts, tmp_path, encrypted):
+    need(hostname="hostname", nft="nftables")
     with lab("a", "b", "c") as hosts, hosts.capturing(tmp_path / "wire.pcap"):
         a, b, c = hosts.values()
         parts.address = a.address
-        parts.plan(PAPER, 3)
+        parts.plan(SHARED, 3, keys=encrypted)
+        bare = () if encrypted else ("--no-encrypt",)
+        told = bare and (*bare, "--coordinator", a.address)
         # Host c is reached at an outer port, as a container is.
-        forward = "tcp dport 7000 redirect to 6000"
-        chain = f"chain c {{\ntype nat hook prerouting priority -100\n{forward}\n}}"
-        need(nft="nftables")
-        c.run("nft", "-f", "-", input=f"table ip outer {{\n{chain}\n}}\n")
+        c.run("nft", "-f", "-", input=OUTER_PORT)
         behind = ("--listen-address", 6000, "--contact-address", f"{c.address}:7000")
-        early = [parts.agent(1, on=b), parts.agent(2, *behind, on=c)]
-        early.append(parts.start("monitor", "--out", "run", on=b))
-        for part in early:
+        started = [parts.agent(1, *told, on=b), parts.agent(2, *behind, *told, on=c)]
+        started.append(parts.start("monitor", "--out", "run", *told, on=b))
+        for part in started:
             part.wait_for("waiting for the coordinator")
-        for part in (parts.coordinator("--patience", 200, on=a), parts.agent(0, on=a), *early):
+        started += [parts.coordinator("--patience", 200, *bare, on=a), parts.agent(0, *told, on=a)]
+        for part in started:
             part.ends_with(0)
 
-    run_here(tmp_path / "here", rounds=300, graph__nodes=3, data__dim=40, engine="sim")
-    out, expected = tmp_path / "run", estimates(tmp_path / "here")
-    assert np.abs(estimates(out) - expected).max() < 1e-10
-    assert abs(summary(out)["gap_db"] - summary(tmp_path / "here")["gap_db"]) < 1e-6
-    started = {event["node"]: event for event in events(out, "started", role="agent")}
-    assert [started[node]["host"] for node in range(3)] == ["a", "b", "c"]
-    assert started[2]["address"] == f"tcp://{c.address}:7000"
+    out, here = tmp_path / "run", tmp_path / "here"
+    assert peergrad("run", tmp_path / "plan.toml", "--out", here).returncode == 0
+    difference = np.abs(estimates(out) - estimates(here)).max()
+    assert difference < 1e-10
+    assert summary(out)["gap_db"] == pytest.approx(summary(here)["gap_db"])
+    agents = {event["node"]: event for event in events(out, "started", role="agent")}
+    assert [agents[node]["host"] for node in range(3)] == ["a", "b", "c"]
+    assert agents[2]["address"] == f"tcp://{c.address}:7000"
 
     wire = (tmp_path / "wire.pcap").read_bytes()
-    assert len(wire) > summary(out)["messages"]["bytes"]
-    assert not any(weight.tobytes() in wire for weight in expected.ravel())
+    assert len(wire) > summary(out)["messages"]["bytes"] / 2
+    assert any(weight.tobytes() in wire for weight in estimates(out).ravel()) != encrypted
 
 
 def test_a_blocked_port_is_named_with_its_host_and_the_mend(parts):

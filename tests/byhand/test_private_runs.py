@@ -39,7 +39,7 @@ def test_quarters_of_adult_reach_083_although_every_part_is_killed(parts, tmp_pa
     result = summary(tmp_path / "run")
     assert result["status"] == "finished"
     assert result["test"]["accuracy"] >= 0.83
-    assert result["scores"]["nodes"]["rows"] == [8136, 8136, 8136, 8136]  # each once, in batches
+    assert result["scores"]["nodes"]["rows"] == [8141, 8141, 8141, 8138]  # each row once
     printed = peergrad("predict", tmp_path / "a2/model", test, "--out", tmp_path / "labels.csv")
     accuracy = re.search(r"accuracy\D+([\d.]+)", printed.stdout + printed.stderr, re.I)
     assert abs(float(accuracy[1]) - result["test"]["nodes"][2]) < 1e-3
