@@ -20,8 +20,9 @@ Arrays = dict[str, Any]
 
 
 def save(path: Path, meta: Mapping[str, Any], arrays: Arrays) -> None:
+    text = json.dumps({"format": FORMAT, "entries": len(arrays), **meta})
     with replacing(path) as file:
-        np.savez(file, meta=np.array(json.dumps({"format": FORMAT, **meta})), **arrays)
+        np.savez(file, meta=np.array(text), **arrays)
 
 
 def load(path: Path) -> tuple[dict[str, Any], Arrays]:
@@ -30,6 +31,8 @@ def load(path: Path) -> tuple[dict[str, Any], Arrays]:
             arrays = dict(archive)
         meta = json.loads(str(arrays.pop("meta")))
         newer = meta["format"] > FORMAT
+        if not newer and meta.pop("entries") != len(arrays):  # no checksum covers the index
+            raise ValueError("entries are missing")
     except (OSError, EOFError, ValueError, KeyError, RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(
             f"The checkpoint {path} is damaged ({error}).\n"
