@@ -136,6 +136,7 @@ class Agent:
         w, estimate = (vector.copy() for vector in offer.vectors)
         self.learner.restart(w, estimate)
         self.round, self._seconds_before = offer.round, offer.seconds
+        self._patience.expect(offer.seconds / max(offer.round, 1))
 
     def _next_step(self, now: float) -> None:
         recipe, neighbours, tally = self._recipe, self.neighbours, self.neighbours.tally
@@ -154,7 +155,7 @@ class Agent:
             self._enter(halt, now)
         else:
             # With nobody to wait for, it would race ahead of those that it will meet again.
-            self._pacing.stepped(now, self._patience.typical_wait_s if alone else 0.0)
+            self._pacing.stepped(now, self._patience.round_s if alone else 0.0)
             if tally is None:
                 self._open_round(now)
             else:
@@ -252,7 +253,10 @@ class Agent:
             self._retry_s = min(1.5 * self._retry_s, patience.beacon_s)
             self._retry_at = now + self._retry_s
         if self.state == "learning":
-            neighbours.notice_silences(now, patience.silence_s)
+            if neighbours.tally is None and not neighbours.isolated:
+                patience.time_rounds(self.round, now)
+            if neighbours.notice_silences(now, patience.silence_s):
+                self._opened_at = now - patience.typical_wait_s  # this wait is no guide
         self._greet(self._voice.overdue(now, patience.beacon_s), now)
         if now >= self._tell_at and self.state != "done":
             self._report(now, None)
@@ -272,6 +276,8 @@ class Agent:
         restarted.clear()
 
     def _notice(self, event: str, neighbour: int | None = None) -> None:
+        if event == "neighbour-back":
+            self._pacing.hurry()
         self.said.append(Notice(event, self.spec.node, self.round, neighbour))
 
     def _report(self, now: float, estimate: Array | None) -> None:

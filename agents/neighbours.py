@@ -182,12 +182,15 @@ class Neighbours:
             if round_ - lag <= peer.closed < round_ and not peer.silent and peer.phase != "done"
         }
 
-    def notice_silences(self, now: float, patience_s: float) -> None:
+    def notice_silences(self, now: float, patience_s: float) -> bool:
+        """Whether it gave up on any."""
+        noticed = False
         for peer in self.peers:
             if now - peer.heard_at > patience_s and not peer.silent and peer.phase != "done":
-                peer.silent = True
+                peer.silent = noticed = True
                 self.awaited.discard(peer)
                 self._notice("neighbour-silent", peer.number)
+        return noticed
 
     def excuse(self, seconds: float, now: float) -> None:
         """This agent was not listening for a while, which is no fault of its neighbours'."""

@@ -19,6 +19,7 @@ class Pacing:
         self._spec = spec
         self._earliest = spec.restarted_at or (0, 0.0)
         self._factor = 1.0
+        self._dawdle_s = 0.0  # the part of the present interval that the pace doesn't ask for
         self.due = -math.inf
 
     def steer(self, steer: Steer) -> None:
@@ -54,5 +55,11 @@ class Pacing:
 
     def stepped(self, now: float, at_least_s: float) -> None:
         if self.interval_s or at_least_s:
-            interval_s = max(self.interval_s * self._factor, at_least_s)
+            paced_s = self.interval_s * self._factor
+            interval_s = max(paced_s, at_least_s)
             self.due = max(self.due, now - min(interval_s, CATCH_UP_S)) + interval_s
+            self._dawdle_s = interval_s - paced_s
+
+    def hurry(self) -> None:
+        """Take back the last step's `at_least_s`."""
+        self.due, self._dawdle_s = self.due - self._dawdle_s, 0.0

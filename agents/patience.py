@@ -1,5 +1,7 @@
 """Deadlines that follow the measured waits, so that nobody has to tune a time-out."""
 
+from collections import deque
+
 SHORTEST_PATIENCE_S = 1.0
 SHORTEST_PROBE_S = 0.002
 _FIRST_GUESS_S = 0.4  # the first rounds of a large network are slow
@@ -11,6 +13,19 @@ class Patience:
         self.typical_wait_s = _FIRST_GUESS_S
         self._short_wait_s = SHORTEST_PROBE_S
         self._waits = 0
+        self._round_times_s = deque[float](maxlen=5)
+        self._timed: tuple[int, float] | None = None
+
+    def expect(self, round_s: float) -> None:
+        """Improve on the first guess, on joining a run whose rounds have taken this long."""
+        self.typical_wait_s = min(self.typical_wait_s, round_s)
+
+    def time_rounds(self, round_: int, now: float) -> None:
+        """Take in, every little while, how far the agent has come in company."""
+        if self._timed and round_ > self._timed[0]:
+            self._round_times_s.append((now - self._timed[1]) / (round_ - self._timed[0]))
+        if not self._timed or round_ > self._timed[0]:
+            self._timed = round_, now
 
     def measure(self, wait_s: float) -> None:
         """Take in how long a round waited for its neighbours."""
@@ -24,6 +39,12 @@ class Patience:
             self._short_wait_s *= 1.02
         elif self._short_wait_s > SHORTEST_PROBE_S / 2:
             self._short_wait_s *= 0.84
+
+    @property
+    def round_s(self) -> float:
+        """What a round has lately taken. A median, so that a stall doesn't count."""
+        times_s = sorted(self._round_times_s)
+        return times_s[(len(times_s) - 1) // 2] if times_s else 0.0
 
     @property
     def silence_s(self) -> float:
