@@ -7,7 +7,7 @@ from peergrad.agents.spec import AgentSpec, Supply
 from peergrad.protocol.messages import Neighbourhood
 
 LOOK_S = 0.05  # between two looks for a new sample
-SHORTEST_REST_S, LONGEST_REST_S = 0.005, 2.0
+SHORTEST_REST_S, LONGEST_REST_S = 0.005, 0.25  # any longer, and its links would look dead
 
 
 class RestingAgent(Agent):

@@ -141,6 +141,15 @@ class Roll:
                 )
         return None
 
+    def moment(self, now: float) -> tuple[int, float]:
+        """The furthest round, and the run's own clock, by the agents that are learning."""
+        round_, seconds = 0, 0.0
+        for node, member in self.record.members.items():
+            if member.state == "learning" and self.is_up(node, now):
+                round_ = max(round_, member.round)
+                seconds = max(seconds, member.seconds + now - self._heard_at[node])
+        return round_, seconds
+
     def missing(self, now: float) -> list[int]:
         return [
             node for node in (*range(self.network.nodes), MONITOR) if not self._ready(node, now)

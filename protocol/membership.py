@@ -84,6 +84,7 @@ class Briefing:
     steer: Steer
     start: Start | None = None
     incarnation: int = 0  # the highest that this node has had
+    seconds: float = 0.0  # the run's clock, for one that comes back
     unreachable: str | None = None  # why the coordinator cannot connect to this member
     exhausted: bool = False  # every node's private data has ended
     deserted: bool = False  # every agent has ended and gone

@@ -21,7 +21,7 @@ from peergrad.experiments.byhand.models import last_round
 from peergrad.experiments.byhand.options import Options
 from peergrad.experiments.graphs import load_graph
 from peergrad.experiments.scenario import FaultEntry, Scenario, load_scenario, parse_fault
-from peergrad.experiments.steering import Steering
+from peergrad.experiments.steering import LEAD_S, Steering
 from peergrad.learning.errors import InputError
 from peergrad.monitor.folder import strict
 from peergrad.protocol.addresses import OPEN, Address
@@ -108,7 +108,8 @@ class Desk:
         self._roll = Roll(network, kept.record if kept else record, patience_s, now)
         self._routes: dict[int, bytes] = {}
         self._probes: dict[int, asyncio.Task[None]] = {}
-        self._furthest = (0, 0.0)  # round and seconds
+        self._seconds = 0.0
+        self._rounds_follow_data = scenario.data.is_private
         self._unsaved = False
         self._missing: list[int] = []
 
@@ -120,6 +121,7 @@ class Desk:
             if (now := time.monotonic()) < upkeep_at:
                 continue
             upkeep_at = now + TICK_S
+            self._observe(now)
             if roll.begin_if_due(now):
                 log.info(
                     "begun with %d of %d nodes", len(roll.record.founders), self._network.nodes
@@ -206,9 +208,6 @@ class Desk:
         if not (new.reached or roll.findings.get(node) == OPEN or node in self._probes):
             self._probes[node] = asyncio.create_task(self._probe(new, address))
         self._unsaved |= not old or _lasting(old) != _lasting(new)
-        if new.state == "learning":
-            self._furthest = max(self._furthest[0], new.round), max(self._furthest[1], new.seconds)
-            self._steering.observe(*self._furthest, now)
         return self._briefing(node, now)
 
     async def _probe(self, member: CheckIn, address: Address) -> None:
@@ -217,7 +216,15 @@ class Desk:
         if self._roll.record.members[member.node].session == member.session:
             self._roll.findings[member.node] = finding
 
+    def _observe(self, now: float) -> None:
+        if (moment := self._roll.moment(now))[0]:
+            self._seconds = moment[1]
+            self._steering.observe(*moment, now)
+
     def _obey(self, order: Order, now: float) -> object:
+        self._observe(now)
+        if isinstance(order, Inject) and self._rounds_follow_data:
+            order = _by_the_clock(order, self._seconds)
         situation = self._steering.obey(order, now)
         if not isinstance(order, Look):
             log.info("the owner: %s", situation.done)
@@ -233,7 +240,9 @@ class Desk:
 
     def _briefing(self, node: int, now: float) -> object:
         briefing = self._roll.briefing(node, self._steering.steer, now)
-        return replace(briefing, faults=self._faults) if node == MONITOR else briefing
+        if node == MONITOR:
+            return replace(briefing, faults=self._faults)
+        return replace(briefing, seconds=self._seconds)
 
     def _send(self, node: int, message: object) -> None:
         self._socket.send_multipart([self._routes[node], pack(message)])
@@ -249,6 +258,14 @@ class Desk:
             self._missing, more = missing, len(missing) - _NAMED_MISSING
             titles = ", ".join(map(self._roll.title, missing[:_NAMED_MISSING]))
             log.info("waiting for %s%s", titles, f" and {more:,} more" * (more > 0))
+
+
+def _by_the_clock(order: Inject, seconds: float) -> Inject:
+    """Nobody can tell when a round will come that waits for rows, so a time is the better start."""
+    spans = (order.entry.get("end"), order.lasting)
+    if "start" in order.entry or any(isinstance(span, int) for span in spans):
+        return order
+    return replace(order, entry=order.entry | {"start": f"{seconds + LEAD_S + 0.001:.3f}s"})
 
 
 def _outline(network: Network) -> Excerpt:

@@ -178,12 +178,13 @@ class Joining:
             return spec
         # The clock stands in when neither this host nor the coordinator remembers.
         incarnation = max(saved.incarnation + 1, briefing.incarnation + 1, int(time.time()))
-        moment = (saved.snapshot.round, saved.snapshot.seconds) if saved.snapshot else (0, 0.0)
+        snapshot = saved.snapshot
+        seconds = max(briefing.seconds, snapshot.seconds if snapshot else 0.0)
         return replace(
             spec,
             incarnation=incarnation,
-            restarted_at=moment,
-            snapshot=saved.snapshot,
+            restarted_at=(snapshot.round if snapshot else 0, seconds),
+            snapshot=snapshot and replace(snapshot, seconds=seconds),
             start_patience_s=SHORT_START_S,
         )
 

@@ -1,6 +1,5 @@
 """The model of a run that is started by hand: its recipe on private data, and its saved form."""
 
-import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ from peergrad.experiments.data.encoding import Encoding
 from peergrad.experiments.keepsakes import MODEL
 from peergrad.experiments.prepare import Experiment
 from peergrad.experiments.recipes import build_recipe
-from peergrad.experiments.scenario import FaultEntry, Scenario
+from peergrad.experiments.scenario import Scenario
 from peergrad.experiments.scenario.plugins import is_plugin, read_plugin
 from peergrad.learning.model import Model
 from peergrad.learning.recipe import ENDLESS, Recipe
@@ -74,8 +73,3 @@ def save_estimates(folder: RunFolder, estimates: dict[str, Any]) -> None:
     """Of the run's one trial."""
     with replacing(folder.estimates) as file:
         np.savez(file, **{name: array[None] for name, array in estimates.items()})
-
-
-def save_faults(folder: RunFolder, entries: list[FaultEntry]) -> None:
-    scenario = Scenario.model_validate(tomllib.loads(folder.scenario.read_text("utf-8")))
-    folder.write_text(folder.scenario, scenario.model_copy(update={"faults": entries}).to_toml())

@@ -16,12 +16,12 @@ import zmq
 from peergrad.deploy.director import fault_event
 from peergrad.experiments.byhand.access import Access
 from peergrad.experiments.byhand.member import Member
-from peergrad.experiments.byhand.models import save_faults
 from peergrad.experiments.byhand.options import Options
 from peergrad.experiments.byhand.running import HOST, INTERRUPTED, beside, log_to
 from peergrad.experiments.byhand.scorers import OfPrivateData, OfSharedData
 from peergrad.experiments.expect import check
 from peergrad.experiments.runner import fresh_folder
+from peergrad.experiments.saved_faults import save_faults
 from peergrad.experiments.scenario import parse_fault
 from peergrad.learning.errors import InputError, RunError
 from peergrad.monitor.closing import closing_lines

@@ -112,9 +112,7 @@ class Work:
         agent = self._agent
         if self._member.briefing:
             self._teller.follow(self._member.briefing.hood.monitor)
-        log.info(
-            "%s at round %d", "rejoining" if agent.spec.restarted_at else "joining", agent.round
-        )
+        log.info("%s at round %d", "rejoining" if agent.spec.snapshot else "joining", agent.round)
         try:
             await beside(self._see_through(), self._learn(), self._keep_saving(), self._narrate())
         finally:

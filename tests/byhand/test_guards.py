@@ -114,8 +114,8 @@ def test_the_owner_injects_heals_and_reads(network):
         assert b'"accuracy"' in client.read(Read("status.json")).data
         client.ask(Heal())
     until(lambda: heard() == [1, 1])
-    kept = tomllib.loads((network.folder / "run/scenario.toml").read_text())
-    assert kept["faults"][0]["end"] > kept["faults"][0]["start"]
+    (kept,) = tomllib.loads((network.folder / "run/scenario.toml").read_text())["faults"]
+    assert kept.keys() == {"kind", "links", "start", "end"}
 
 
 def test_the_keys_of_another_network_are_told_apart_from_a_closed_port(network, tmp_path):
