@@ -1,5 +1,6 @@
 """Cells on a Dask cluster. A worker runs each in a folder of its own, and sends the files back."""
 
+import logging
 import tempfile
 from collections import deque
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ def connect(address: str) -> Any:
         raise InputError("--scheduler needs Dask. Install it with: pip install 'peergrad[dask]'")
     import distributed
 
+    # It logs a traceback for a lost scheduler, which the sweep reports in one line.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     client: Any = distributed.Client
     where = {"scheduler_file" if Path(address).is_file() else "address": address}
     try:

@@ -132,6 +132,8 @@ def _close(folder: SweepFolder, plan: Plan, rows: list[Row]) -> int:
     _say(f"{'cells':<12} {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
     for row in (failed + missed)[:_NAMED_CELLS]:
         _say(f"{'':<12} {describe(row, plan.keys)}")
+    if unnamed := (failed + missed)[_NAMED_CELLS:]:
+        _say(f"{'':<12} and {len(unnamed):,} more")
     if judged := sum(bool(row.get("expect")) for row in rows):
         _say(f"{'expect':<12} met in {judged - len(missed):,} cells, MISSED in {len(missed):,}")
     _say(f"{'results':<12} {folder.results}")

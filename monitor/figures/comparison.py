@@ -68,7 +68,7 @@ def repeated(rows: Sequence[Row], varied: Sequence[str]) -> bool:
 def roles_of(rows: Sequence[Row], varied: Sequence[str], view: View) -> Roles:
     if not (results := results_of(rows)):
         raise InputError("Nothing has finished, so there is nothing to draw.")
-    _check("--x", view.x, [*varied, *results])
+    _check("--x", view.x, list(dict.fromkeys([*varied, *results])))
     _check("--y", view.y, results)
     _check("--series", view.series, varied)
     _check("--panel", view.panel, varied)

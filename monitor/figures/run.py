@@ -29,7 +29,7 @@ Events = Sequence[dict[str, Any]]
 
 _LEARNER_LABELS = {"paper": "paper's formula"}
 _LEGEND_ROW_INCHES = 0.18
-_ROUNDING = 1e-18  # of the largest value: a log axis stops there
+_ROUNDING = 1e-18  # of the largest value, or of 1 in a run that diverges: a log axis stops there
 
 
 def plot_run(folder: RunFolder, metric: str = "excess_risk", axes: Axes | None = None) -> Figure:
@@ -119,14 +119,14 @@ def _finish(
     falls = "regret" not in metric and "accuracy" not in metric
     if falls and len(positive) and positive.max() > 5 * positive.min():
         axes.set_yscale("log", nonpositive="clip")
-        if positive.min() < (floor := positive.max() * _ROUNDING):
+        if positive.min() < (floor := min(positive.max(), 1.0) * _ROUNDING):
             axes.set_ylim(floor, 3 * positive.max())
     # On a log axis of rounds, a fault late in the run would be a sliver.
     late = any(span.start > last_round / 10 for span in fault_spans(events, last_round))
     if "regret" not in metric and last_round >= 100 and not late:
         axes.set_xscale("log")
     entries = mark_faults(axes, events, last_round)
-    axes.margins(x=0.01)
+    axes.margins(x=0.01, y=0.08)
     label_axes(axes, "round", metric.replace("_", " "))
     return entries
 

@@ -84,7 +84,7 @@ def add_legend(
     legend = owner.legend(list(entries.values()), ["-"] * len(entries), **options)
     for text, label in zip(legend.get_texts(), entries, strict=True):
         text.set(text=fitted(label), color=INK, **LITERAL)
-    legend.set_title(fitted(title))
+    legend.set_title(fitted(title, 80))
     legend.get_title().set(color=MUTED, **LITERAL)
     return legend
 

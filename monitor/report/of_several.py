@@ -102,11 +102,12 @@ def sweep_page(folder: SweepFolder, view: View, judge: Judge | None, gallery: Ga
     statuses = [row["status"] for row in rows] + ["to run"] * (len(plan.cells) - len(rows))
     statuses += ["missed" for row in rows if row.get("expect") not in (None, MET)]
     counts = {key: len({typed(cell.values[key]) for cell in plan.cells}) for key in keys}
+    varied = ", ".join(f"{key} ({count:,})" for key, count in counts.items())
     first = plan.cells[0]
     return document(
         folder.path.resolve().name,
         _badges(statuses),
-        f"A sweep of {', '.join(f'{key} ({count:,})' for key, count in counts.items())}.",
+        f"{len(plan.cells):,} cells, over {varied}.",
         section("Figures", side_by_side(figures), *notes),
         section("Cells", _overview(keys, rows, view.y)),
         section("Scenario", listing(settings_text(first.values), first.scenario, opened=True)),
@@ -162,6 +163,10 @@ def _one_by_one(runs: Sequence[StoredRun], gallery: Gallery) -> Iterator[Element
         for run, axes in zip(drawn, panels, strict=True):
             plot_curves(run.curves, run.events, parts.chosen_metrics(run.curves.metrics)[0], axes)
             label_axes(axes, axes.get_xlabel(), axes.get_ylabel(), run.label)
+        if len({(axes.get_ylabel(), axes.get_yscale()) for axes in panels}) == 1:
+            limits = [limit for axes in panels for limit in axes.get_ylim()]
+            for axes in panels:  # so that heights compare
+                axes.set_ylim(min(limits), max(limits))
         yield gallery.add(figure, "compared-one-by-one", "Each run with its baselines and faults.")
 
 

@@ -116,6 +116,7 @@ def test_names_on_the_axis_are_text_and_a_diverged_cell_is_marked():
     ("view", "message"),
     [
         (View(y="gap"), "Did you mean gap_db"),
+        (View(x="ode"), r"Did you mean nodes\?"),
         (View(series="gap_db"), "Choose from: name"),
         (View(x="low", panel="low"), "of their own"),
     ],

@@ -21,7 +21,7 @@ LOSS_BY_ALGORITHM = (
 )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def dask(tmp_path_factory):
     """A real scheduler and two workers."""
     home = tmp_path_factory.mktemp("dask")
@@ -32,9 +32,10 @@ def dask(tmp_path_factory):
             log = stack.enter_context((home / "log").open("a"))
             process = stack.enter_context(subprocess.Popen(command, cwd=home, stderr=log))
             stack.callback(process.kill)
+            return process
 
         file = home / "scheduler.json"
-        start("scheduler", "--port=0", f"--scheduler-file={file}")
+        scheduler = start("scheduler", "--port=0", f"--scheduler-file={file}")
         for _ in range(2):
             own = ("--nthreads=1", "--no-nanny", f"--local-directory={home}")
             start("worker", f"--scheduler-file={file}", *own)
@@ -42,7 +43,9 @@ def dask(tmp_path_factory):
         with cluster.connect(str(file)) as client:
             client.wait_for_workers(2, timeout=120)
         address = json.loads(file.read_text())["address"]
-        yield SimpleNamespace(address=address, cells=lambda: [*home.glob("**/peergrad-*")])
+        yield SimpleNamespace(
+            address=address, scheduler=scheduler, cells=lambda: [*home.glob("**/peergrad-*")]
+        )
 
 
 def untimed(rows):
@@ -58,20 +61,23 @@ def test_the_pool_and_the_cluster_give_the_same_rows(bench, dask):
     assert (bench.out / "cells/0005/estimates.npz").exists()
 
 
-def test_a_killed_sweep_frees_the_workers_and_resumes(bench, dask):
+def test_a_killed_sweep_frees_the_workers_resumes_and_notices_a_lost_scheduler(bench, dask):
     arguments = ("--vary=rounds=50,60,1000000000", "--scheduler", dask.address, "--jobs=1")
 
-    def kill_in_the_endless_cell():
+    def kill_in_the_endless_cell(victim=None):
         with bench.started(*arguments) as process:
             until(lambda: process.poll() or (len(bench.finished()) == 2 and dask.cells()))
-            process.kill()
-            output = process.communicate()[0]
-        until(lambda: not dask.cells())
-        return output
+            (victim or process).kill()
+            return process.communicate(timeout=120)[0], process.returncode
 
-    assert "0 done already" in kill_in_the_endless_cell()
+    assert "0 done already" in kill_in_the_endless_cell()[0]
+    until(lambda: not dask.cells())
     before = bench.finished()
-    assert "2 done already" in kill_in_the_endless_cell()
+    output, status = kill_in_the_endless_cell(dask.scheduler)
+    assert status == 1
+    assert "2 done already" in output
+    assert "scheduler has gone" in output
+    assert "Traceback" not in output
     assert bench.finished() == before
 
 
