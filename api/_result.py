@@ -1,7 +1,8 @@
 """A run's folder, as Python values."""
 
+import io
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,7 +94,10 @@ class Result:
         """A metric by round, with the baselines and the faults. It draws on `axes` if given."""
         from peergrad.monitor.figures import plot_run
 
-        return plot_run(self._files, metric, axes)
+        figure = plot_run(self._files, metric, axes)
+        # Until pyplot has been used, a notebook shows a figure only if it offers its own picture.
+        vars(figure)["_repr_png_"] = partial(_png, figure)
+        return figure
 
     def predict(self, rows: Any, *, node: int | str | None = None, trial: int = 0) -> NDArray[Any]:
         """A label for each row, in the training data's own terms.
@@ -132,6 +136,12 @@ class Result:
         if targets is not None:
             raise InputError("A file brings its own labels. Give no targets with it.")
         return encode_file(self._saved.encoding, rows)
+
+
+def _png(figure: "Figure") -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png")
+    return picture.getvalue()
 
 
 def _typed(names: list[str]) -> NDArray[Any]:

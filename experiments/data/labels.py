@@ -16,6 +16,7 @@ from peergrad.learning.arrays import Array, Mask
 from peergrad.learning.errors import InputError
 from peergrad.learning.losses import Task
 
+FEW_VALUES = 20  # a numeric label with no more may well be numbered classes
 UNSEEN_CLASS = -1.0  # a class that no training row had: no prediction equals it
 
 # Given a column and a value (None: any word among its numbers), where that first occurs.
@@ -95,6 +96,8 @@ def fit_label(
             raise InputError(f"{find(name, None)} among the label's numbers. Mend that row.")
         spread = (stats.squares / stats.numbers) ** 0.5
         note = f"Label {quoted(name)}: a number, mean {stats.mean:.4g}, deviation {spread:.4g}"
+        if task is None and counts and len(counts) <= FEW_VALUES:
+            note += f'. If its {len(counts)} values are classes, set model.loss = "softmax"'
         return Label(column=name, kind="regression"), note
     if counts is None:
         raise InputError(

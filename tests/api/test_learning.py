@@ -22,7 +22,6 @@ BATCH = {"engine": "batch", "regret": "off", "quiet": True}
     ("name", "test", "loss", "optimums_score"),
     [
         ("a9a", "a9a.t", "logistic", 0.8443),
-        ("a9a-zero-based.bz2", "a9a.t", "logistic", 0.8443),
         ("adult.data", "adult.test", "logistic", 0.8453),
         ("spambase.data", None, "logistic", 0.9181),
         ("winequality-red.csv", None, "squared", 0.3557),

@@ -1,6 +1,8 @@
 """`run` and `Result`, as a script or a notebook uses them."""
 
+import inspect
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -39,6 +41,16 @@ def test_every_public_name_exists_and_is_documented(repository):
     assert [name for name in api.__all__ if f"`{name}`" not in page] == []
     assert all(getattr(api, name) for name in api.__all__)
     assert not hasattr(api, "walk")
+    members = [name for kind in (api.Result, api.Agent) for name in vars(kind) if name[0] != "_"]
+    arguments = [*inspect.signature(run).parameters, *inspect.signature(api.Agent).parameters]
+    assert [name for name in members + arguments if not re.search(rf"`(await )?{name}", page)] == []
+
+
+def test_numbered_classes_are_pointed_out(capsys):
+    keys = {"rows": np.tile(np.eye(3), (4, 1)), "targets": [0, 1, 2] * 4, **QUICK, "quiet": False}
+    assert run(**keys).classes == []
+    assert 'If its 3 values are classes, set model.loss = "softmax"' in capsys.readouterr().out
+    assert run(loss="softmax", **keys).classes == [0, 1, 2]
 
 
 def test_arrays_reach_the_ridge_solution():
@@ -95,7 +107,9 @@ def test_a_stored_run_has_its_table_plot_and_expectations():
     last = result.metrics.query("round == 300 and metric == 'excess_risk' and learner == 'nodes'")
     by_node = last.dropna(subset="node").set_index("node")["value"]
     assert list(by_node[result.nodes]) == pytest.approx(result.summary["excess_risk"]["nodes"])
-    assert len(result.plot().axes[0].lines) >= 3
+    figure = result.plot()
+    assert len(figure.axes[0].lines) >= 3
+    assert figure._repr_png_().startswith(b"\x89PNG")  # what a notebook shows
     assert result.events[-1]["event"] == "ended"
 
 
