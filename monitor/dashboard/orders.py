@@ -19,7 +19,8 @@ class Orders:
         self._picture, self._network, self._node, self._link = picture, picture.network, node, link
 
     def kill(self) -> Order:
-        if self._open("crash", (self._node,)):
+        dead = self._picture.nodes()[self._node].state == "dead"
+        if dead or self._open("crash", (self._node,)):
             raise InputError(f"Node {self._names(self._node)[0]} is dead already: r restarts it.")
         return self._on_nodes("crash", self._node)
 

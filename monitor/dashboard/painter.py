@@ -85,7 +85,9 @@ class Painter:
             Text(f"[{name}]", "bold") if name == self.table_name else Text(name, "dim")
             for name in self.tables
         )
-        return [rule(Text(" ").join(tabs), f"tab {self.table.position}".strip(), size[0]), *lines]
+        title, position = Text(" ").join(tabs), self.table.position
+        roomy = title.cell_len + len(position) + 10 <= size[0]
+        return [rule(title, f"tab {position}".strip() if roomy else position, size[0]), *lines]
 
     def graph_key(self, size: Size) -> tuple[object, ...]:
         states = [node.state for node in self._nodes]
