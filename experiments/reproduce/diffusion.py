@@ -17,6 +17,7 @@ from peergrad.learning.scoring.theory import mean_square_bound
 from peergrad.monitor.live import decibels
 
 NODES = 8
+TRIALS = 100
 PASCAL_ROWS = 500_000
 QUICK_ROUNDS = 2000
 COMPLETE_GRAPHS = (2, 4, 8, 16)
@@ -33,24 +34,19 @@ SETTING = {
     "algorithm.step": "inverse",
     "algorithm.mu": 0.9,
 }
-STAND_INS = {
-    "alpha": {"data.separation": 1.5, "data.offset": 0.0},
-    "beta": {"data.separation": 0.5, "data.offset": 2.0},
-}
 
 
 def reproduce(study: Study) -> None:
-    claims: list[Claim] = []
-    for number, (name, label, outcome) in enumerate(_simulations(study), 2):
-        if number == 2:
-            study.save("figure-1-network", figures.network(outcome.experiment.trial(0).network))
-        title = label if name in STAND_INS else Path(str(study.request.data)).name
-        study.save(f"figure-{number}-{name}", figures.excess_risk(outcome, title))
-        claims += _claims_of_simulation(outcome, label)
-        for note in outcome.summary["notes"]:
-            study.note(note)
+    stand_in = study.request.data is None
+    run = _on_stand_in(study) if stand_in else _on_file(study)
+    title = "Gaussian stand-in data" if stand_in else Path(str(study.request.data)).name
+    study.save("network", figures.network(run.experiment.trial(0).network))
+    study.save("excess-risk", figures.excess_risk(run, title))
+    claims = _claims_of_simulation(run, "stand-in data" if stand_in else "your data")
+    for note in run.summary["notes"]:
+        study.note(note)
 
-    trials, rounds = study.size("trials", 12, 100), study.size("rounds", 1000, QUICK_ROUNDS)
+    trials, rounds = study.size("trials", 12, TRIALS), study.size("rounds", 1000, QUICK_ROUNDS)
     size = SETTING | {"trials": trials, "rounds": min(rounds, QUICK_ROUNDS)}
     stars = {
         rule: study.run(f"star-{rule}", size | {"graph.kind": "star", "graph.weights": rule})
@@ -59,29 +55,25 @@ def reproduce(study: Study) -> None:
     size |= {"graph.kind": "complete", "rounds": min(rounds, QUICK_ROUNDS // 4)}
     complete = {n: study.run(f"complete-{n}", size | {"graph.nodes": n}) for n in COMPLETE_GRAPHS}
     rivals = _long_steps(study)
-    study.note("The star, the complete graphs and K4,4 always learn the stand-in for alpha.")
+    study.note("The star, the complete graphs and K4,4 always learn the stand-in data.")
     study.save("theorems", figures.theorems(complete, stars, rivals))
     claims += [*_claims_of_weights(stars), *_claims_of_size(complete), *_claims_of_steps(rivals)]
     study.finish("Diffusion: Towfic, Chen and Sayed (2012)", claims)
 
 
-def _simulations(study: Study) -> Iterator[tuple[str, str, Outcome]]:
-    """Section 5 on each data set, with the name of its run and its label."""
-    keys: Keys = SETTING | {"trials": study.size("trials", 25, 100)}
-    if study.request.data is None:
-        study.note(
-            "The paper's data, PASCAL alpha and beta, is not used: gaussian-classes stands in."
-        )
-        keys = {**keys, "rounds": study.size("rounds", QUICK_ROUNDS, PASCAL_ROWS // NODES)}
-        for name, data in STAND_INS.items():
-            outcome = study.run(name, {**keys, **data, **study.data_keys})
-            yield name, f"Gaussian stand-in for {name}", outcome
-        return
-    keys = {**keys, "data.intercept": False, **study.data_keys}
+def _on_stand_in(study: Study) -> Outcome:
+    study.note("The paper's data, PASCAL alpha and beta, is not used: gaussian-classes stands in.")
+    rounds = study.size("rounds", QUICK_ROUNDS, PASCAL_ROWS // NODES)
+    size = {"rounds": rounds, "trials": study.size("trials", TRIALS, TRIALS)}
+    return study.run("stand-in", SETTING | size | study.data_keys)
+
+
+def _on_file(study: Study) -> Outcome:
+    keys: Keys = SETTING | {"data.intercept": False} | study.data_keys
     one_pass = max((study.dataset(keys).rows or PASCAL_ROWS) // NODES, 1)
     # The theory assumes fresh samples, and a file's are nearly so for a quarter of a pass.
     rounds = study.size("rounds", min(QUICK_ROUNDS, math.ceil(one_pass / 4)), one_pass)
-    yield "data", "your data", study.run("data", {**keys, "rounds": rounds})
+    return study.run("data", {**keys, "rounds": rounds, "trials": study.size("trials", 25, TRIALS)})
 
 
 def _claims_of_simulation(run: Outcome, label: str) -> list[Claim]:

@@ -1,4 +1,4 @@
-"""The diffusion paper's three figures, and one for its theorems."""
+"""The diffusion paper's network and learning curves, and a figure for its theorems."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +10,7 @@ from peergrad.coordinator.network import Network
 from peergrad.experiments.reproduce.outcome import Outcome
 from peergrad.learning.arrays import Array
 from peergrad.monitor.figures.style import (
+    INK,
     LEARNERS,
     MUTED,
     PALETTE,
@@ -39,7 +40,7 @@ def excess_risk(run: Outcome, title: str) -> Figure:
     _draw(axes, run, "alone", "no cooperation")
     _draw(axes, run, "nodes", "diffusion", linewidth=3.2)
     _draw(axes, run, "centralized", "centralized", zorder=3.5)
-    if _draw(axes, run, "paper", "Table 1: μ Tr(R)/4i and μ Tr(R)/4Ni"):
+    if _draw(axes, run, "paper", "Table 1: μ Tr(R)/(4i) and μ Tr(R)/(4Ni)"):
         rounds, paper = run.curve("paper", "excess_risk")
         axes.plot(rounds, _decibels(nodes * paper), **LEARNERS["paper"])
     _draw(axes, run, "theory", "finite-time recursion")
@@ -47,11 +48,20 @@ def excess_risk(run: Outcome, title: str) -> Figure:
     rounds, alone = run.curve("alone", "excess_risk")
     top = _decibels(alone[rounds >= run.rounds / 100]).max()
     axes.set_ylim(_decibels(run.curve("centralized", "excess_risk")[1]).min() - 3, top + 1)
-    axes.set_xlim(0, run.rounds)
+    axes.set_xlim(0, 1.02 * run.rounds)
+    _mark_gain(axes, run)
     details = f"{nodes} nodes, mean of {trials:,} trials" if trials > 1 else f"{nodes} nodes"
     label_axes(axes, "round i", "excess risk (dB)", f"{title}: {details}")
     add_legend(axes, loc="upper right")
     return figure
+
+
+def _mark_gain(axes: Axes, run: Outcome) -> None:
+    ends = _decibels(np.array([run["excess_risk.alone"], run["excess_risk.mean"]]))
+    arrow = {"arrowstyle": "<->", "color": INK, "shrinkA": 0, "shrinkB": 0}
+    axes.annotate("", (run.rounds, ends[0]), (run.rounds, ends[1]), arrowprops=arrow)
+    gain = f"gain {run['gain_db']:.2f} dB"
+    axes.text(0.985 * run.rounds, ends.mean(), gain, ha="right", va="center")
 
 
 def theorems(

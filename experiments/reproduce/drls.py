@@ -124,7 +124,7 @@ def _regret_figure(runs: dict[str, Outcome], watched: dict[str, Watched]) -> Fig
             label = f"local at node {node}, Reg/t"
             axes.plot(rounds, regret / rounds, color=colour, linewidth=1.0, label=label)
         poster.draw_regret(axes, run, "alone", "global without cooperation", linestyle="--")
-        axes.set_yscale("log")
+        poster.use_log_scale(axes)
         label_axes(axes, "round t", "regret per round", f"Global and local regrets: {variant}")
     add_legend(panels[0])
     return figure

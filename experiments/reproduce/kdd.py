@@ -109,7 +109,7 @@ def _regret_figure(runs: dict[str, Outcome]) -> Figure:
     for variant, run in runs.items():
         poster.draw_regret(axes, run, "nodes", variant, color=poster.COLOURS[variant])
     poster.draw_regret(axes, runs["damped"], "alone", "no cooperation")
-    axes.set_yscale("log")
+    poster.use_log_scale(axes)
     label_axes(axes, "round t", "global regret / (N t)", "Regret of the online SVM")
     add_legend(axes)
     return figure
@@ -124,7 +124,7 @@ def _distance_figure(runs: dict[str, Outcome]) -> Figure:
         style = LEARNERS["nodes"] | {"color": poster.COLOURS[variant]}
         axes.plot(rounds, mean, label=f"{variant}, mean over rounds so far", **style)
         axes.plot(marks, distances, label=f"{variant}, in round t", **style | {"linewidth": 0.7})
-    axes.set_yscale("log")
+    poster.use_log_scale(axes)
     title = f"Distance to the batch learner (from {len(marks):,} of {run.rounds:,} rounds)"
     label_axes(axes, "round t", "mean ‖x_i − x*‖ / ‖x*‖", title)
     add_legend(axes)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from peergrad.experiments.reproduce.claims import OURS, Claim, ratio
 from peergrad.experiments.reproduce.outcome import Outcome
@@ -56,7 +57,13 @@ def claims_of_variant(variant: str, run: Outcome, horizons: Sequence[Outcome]) -
     growth = f"exponent over T = {over}" if len(horizons) > 1 else "exponent over T; needs --full"
     apart = float(disagreement(run.estimates("alone")))
     return [
-        Claim("Poster", f"Regret grows as √T ({variant})", growth, exponent(horizons), high=0.6),
+        Claim(
+            "Poster",
+            f"Regret grows no faster than √T ({variant})",
+            growth,
+            exponent(horizons),
+            high=0.6,
+        ),
         Claim(
             "Poster",
             f"The nodes reach consensus ({variant})",
@@ -87,6 +94,14 @@ def draw_regret(axes: Axes, run: Outcome, learner: str, label: str, **style: obj
     axes.plot(rounds, regret / (NODES * rounds), label=label, **LEARNERS[learner] | style)
 
 
+def use_log_scale(axes: Axes) -> None:
+    """These curves span a decade or two, where powers of ten alone are too few to read by."""
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:,.8g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
 def growth_figure(horizons: Horizons) -> Figure:
     figure, (axes,) = new_figure()
     for variant, runs in horizons.items():
@@ -99,7 +114,8 @@ def growth_figure(horizons: Horizons) -> Figure:
     axes.plot(rounds, alone, "s-", label="no cooperation", **LEARNERS["alone"])
     root = runs[0]["regret.global"] * np.sqrt(rounds / rounds[0])
     axes.plot(rounds, root, label="∝ √T", **LEARNERS["paper"])
-    axes.set(xscale="log", yscale="log")
+    axes.set_xscale("log")
+    use_log_scale(axes)
     axes.set_xticks(rounds, [f"{run.rounds:,}" for run in runs])
     axes.set_xticks([], minor=True)
     sampled = any(run.summary["regret"]["estimated"] for run in runs)

@@ -69,11 +69,11 @@ def test_a_verdict_follows_from_the_value(value, verdict):
     assert Claim("", "", "", value, 0.0, 2.0).verdict == verdict
 
 
-def test_diffusion_on_the_stand_ins(tmp_path):
+def test_diffusion_on_the_stand_in(tmp_path):
     output = reproduce("diffusion", "--out", tmp_path, *TINY)
-    assert_figures(tmp_path, "figure-1-network", "figure-2-alpha", "figure-3-beta", "theorems")
-    gain = claim(tmp_path, "Diffusion gains 9 dB (Gaussian stand-in for alpha)")
-    assert gain["value"] == summary(tmp_path / "runs/alpha")["gain_db"]
+    assert_figures(tmp_path, "network", "excess-risk", "theorems")
+    gain = claim(tmp_path, "Diffusion gains 9 dB (stand-in data)")
+    assert gain["value"] == summary(tmp_path / "runs/stand-in")["gain_db"]
     assert gain["verdict"] == "fails"  # twenty rounds are too few, and the table says so
     for text in (output, (tmp_path / "claims.md").read_text()):
         assert "FAILS" in text
@@ -81,9 +81,9 @@ def test_diffusion_on_the_stand_ins(tmp_path):
         assert "not the paper's size" in text
 
     again = RunFolder(tmp_path / "again")
-    with Run(prepare(load_scenario(tmp_path / "runs/beta/scenario.toml")), again) as run:
+    with Run(prepare(load_scenario(tmp_path / "runs/stand-in/scenario.toml")), again) as run:
         run.execute()
-    np.testing.assert_array_equal(estimates(again.path), estimates(tmp_path / "runs/beta"))
+    np.testing.assert_array_equal(estimates(again.path), estimates(tmp_path / "runs/stand-in"))
 
     with pytest.raises(InputError, match="nothing in it is overwritten"):
         reproduce("diffusion", "--out", tmp_path, *TINY)
@@ -98,7 +98,7 @@ def test_diffusion_on_a_table_with_its_labels_apart(tmp_path):
     write_table(tmp_path)
     files = ("--data", tmp_path / "rows.txt", "--labels", tmp_path / "labels.txt")
     reproduce("diffusion", "--out", out := tmp_path / "out", *files, *TINY)
-    assert_figures(out, "figure-1-network", "figure-2-data", "theorems")
+    assert_figures(out, "network", "excess-risk", "theorems")
     assert numbers(out)["runs"]["data"]["data"] == {"rows": 800, "features": 3}
     assert "PASCAL" not in (out / "claims.md").read_text()
 
@@ -136,7 +136,7 @@ def test_kdd_says_what_to_do_when_it_cannot_download(tmp_path, monkeypatch):
 
 
 def test_kdd_takes_the_named_set_from_scikit_learn(tmp_path, monkeypatch):
-    features = np.random.default_rng(0).normal(size=(800, 2))
+    features = np.random.default_rng(0).normal(size=(4000, 2))
     labels = np.where(features[:, 0] < 0, b"normal.", np.where(features[:, 1] < 0, b"a.", b"b."))
     bunch = Bunch(data=features.astype(object), target=labels.astype(object), feature_names="xy")
     monkeypatch.setattr("sklearn.datasets.fetch_kddcup99", lambda **_: bunch)
@@ -171,10 +171,10 @@ def test_ctrl_c_says_how_to_go_on(tmp_path):
     command = [*PEERGRAD, "reproduce", "diffusion", "--full", "--out", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            until(lambda: events(tmp_path / "runs/alpha", "learning"))
+            until(lambda: events(tmp_path / "runs/stand-in", "learning"))
             process.send_signal(signal.SIGINT)
             assert "--resume" in process.communicate(timeout=120)[0]
         finally:
             process.kill()
     assert process.returncode == 130
-    assert summary(tmp_path / "runs/alpha")["status"] == "interrupted"
+    assert summary(tmp_path / "runs/stand-in")["status"] == "interrupted"
