@@ -141,11 +141,12 @@ class Loop:
             for k, inbox in enumerate(self.exchange(i, lambda j, k: (self.w[j], held[j, k]))):
                 x = self.w[k]
                 gaps = {j: x - theirs for j, (_, (theirs, _)) in inbox.items()}
-                held |= {(k, j): copy for j, (_, (_, copy)) in inbox.items() if j < k}
+                held.update({(k, j): copy for j, (_, (_, copy)) in inbox.items() if j < k})
                 pull = sum(held[k, j] if k < j else -held[k, j] for j in self.neighbours[k])
                 damping = sum(gaps.values()) / sigma if variant == "damped" else 0
                 moved = x - epsilon * (self.gradient(k, i, x) + pull) - damping
                 self.w[k] = onto_ball(moved, radius)
-                for j in (j for j in gaps if k < j):
-                    held[k, j] = onto_diamond(held[k, j] + eta * gaps[j], dual_radius)
+                for j in self.neighbours[k]:  # a copy too, as a narrow wire can round it outwards
+                    ascent = eta * gaps.get(j, 0) if k < j else 0
+                    held[k, j] = onto_diamond(held[k, j] + ascent, dual_radius)
             yield np.array(self.w)

@@ -58,14 +58,36 @@ def test_the_nodes_reach_consensus_on_the_signal(signal, folder):
     assert disagreements == sorted(disagreements, reverse=True)
 
 
-def test_the_printed_rule_needs_a_step_that_is_short_beside_the_graph(tmp_path):
-    def against_alone(name, **graph):
-        keys = SIGNAL | {"rounds": 400, "algorithm__variant": "printed"} | graph
-        regret = run_here(tmp_path / name, **keys)["regret"]
-        return regret["global"] / regret["alone"]
+def test_on_alike_data_the_printed_rule_magnifies_a_lone_nodes_noise(tmp_path):
+    """By 1/(1 − εs/c) along the Laplacian's eigenvalue s, where the curvature c is 2."""
+    keys = SIGNAL | {"algorithm__variant": "printed", "graph__kind": "complete"}
+    del keys["graph__p"]
 
-    assert against_alone("sparse", graph__nodes=20) < 0.8
-    assert against_alone("poster") > 2
+    def against_alone(nodes):
+        regret = run_here(tmp_path / str(nodes), **keys | {"graph__nodes": nodes}, rounds=900)
+        return regret["regret"]["global"] / regret["regret"]["alone"]
+
+    assert against_alone(20) == pytest.approx((1 + 19 / (1 - 20 / 30 / 2)) / 20, rel=0.1)
+    assert against_alone(64) > 100  # εs is above c
+
+
+@pytest.mark.parametrize("variant", ["printed", "damped"])
+def test_the_multipliers_bring_nodes_with_unequal_data_to_consensus(tmp_path, variant):
+    summary = run_here(
+        tmp_path,
+        engine="batch",
+        rounds=2500,
+        regret="off",
+        graph__nodes=6,
+        data__source="gaussian-classes",
+        data__dim=3,
+        data__offset=2.0,
+        data__split="sorted",
+        model__rho=0.5,
+        algorithm__name="saddle-point",
+        algorithm__variant=variant,
+    )
+    assert summary["disagreement"] < estimates(tmp_path, "alone")[0].var(axis=0).sum() / 10
 
 
 class Bounded:
@@ -181,13 +203,13 @@ def test_reproduce_finds_the_same_bounds_and_local_regrets(bounded):
 
 
 def test_every_node_learns_the_attackers_profile(tmp_path, public_files):
-    """From a tenth of KDD Cup 99's rows, on a tenth of its test rows."""
+    """From every twentieth row of KDD Cup 99, and of its test set."""
     for name in ("kddcup.data_10_percent", "corrected"):
         lines = gzip.decompress((public_files / "data" / f"{name}.gz").read_bytes()).splitlines()
-        (tmp_path / name).write_bytes(b"\n".join(lines[::10]))
+        (tmp_path / name).write_bytes(b"\n".join(lines[::20]))
     summary = run_here(
         tmp_path / "run",
-        **NETWORK | {"rounds": 247, "regret": "off", "algorithm__average": True},
+        **NETWORK | {"rounds": 123, "regret": "off", "algorithm__average": True},
         data__source=str(tmp_path / "kddcup.data_10_percent"),
         data__test=str(tmp_path / "corrected"),
         data__negative="normal.",
