@@ -57,12 +57,16 @@ class Fleet:
         except queue.Empty:
             return
 
+    def dismiss(self) -> None:
+        """Have every supervisor end, without waiting for that."""
+        for host in self.hosts:
+            host.hang_up()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for host in self.hosts:
-            host.hang_up()
+        self.dismiss()
         deadline = time.monotonic() + _CLOSING_S
         for host in self.hosts:
             host.wait_until_gone(deadline)

@@ -5,6 +5,8 @@ import time
 from collections import deque
 from dataclasses import replace
 
+import numpy as np
+
 from peergrad.agents.process import AgentJob
 from peergrad.coordinator.bootstrap import Directory
 from peergrad.coordinator.server import Absent, CoordinatorJob
@@ -13,8 +15,9 @@ from peergrad.deploy.crew import Crew, agent_name, is_agent, node_of, role_of
 from peergrad.deploy.director import Director
 from peergrad.deploy.fleet import Fleet
 from peergrad.deploy.helm import Helm
-from peergrad.deploy.orders import Failure
+from peergrad.deploy.orders import Failure, LoadSparse
 from peergrad.learning.arrays import Array
+from peergrad.learning.sources import Table
 from peergrad.monitor.accounts import Accounts
 from peergrad.monitor.events import EventLog
 from peergrad.monitor.process import MonitorJob, Optimum
@@ -80,6 +83,9 @@ class Launch:
 
     def run(self) -> Ending:
         self._fleet.record(self._events.folder)
+        source = self.trial.deal.source
+        if isinstance(source, Table) and not isinstance(source.features, np.ndarray):
+            self._fleet.home.send(LoadSparse())  # elsewhere, a slow import could outlast the lease
         self._start_monitor()
         status: Status | None = None
         while status is None:
@@ -179,6 +185,8 @@ class Launch:
         self._crew.tell(bool, Stop())
         patience_s = MONITOR_FINISH_S if status == "finished" else 1.0
         self._crew.wait_for(lambda name: not is_agent(name), patience_s)
+        if status != "finished":  # no trial follows, and scoring this one may take a while
+            self._fleet.dismiss()
 
     def _is_starting(self, name: str) -> bool:
         node = node_of(name)

@@ -27,6 +27,11 @@ class Kill:
 
 
 @dataclass(frozen=True)
+class LoadSparse:
+    """Import scipy.sparse now, so that the agents share it."""
+
+
+@dataclass(frozen=True)
 class Pulse:
     """Goes both ways between hosts, to renew the lease."""
 

@@ -13,11 +13,23 @@ import selectors
 import signal
 import socket
 from dataclasses import dataclass, field
+from importlib import import_module
 
 from peergrad.deploy import child
 from peergrad.deploy.addresses import own_address
 from peergrad.deploy.limits import raise_descriptor_limit
-from peergrad.deploy.orders import Exited, Kill, Logged, Pulse, Ready, Said, Start, Started, Tell
+from peergrad.deploy.orders import (
+    Exited,
+    Kill,
+    LoadSparse,
+    Logged,
+    Pulse,
+    Ready,
+    Said,
+    Start,
+    Started,
+    Tell,
+)
 from peergrad.deploy.uplink import NEWS, ORDERS, READ_BYTES, Uplink
 from peergrad.protocol.channel import Splitter, framed
 from peergrad.protocol.packing import unpack
@@ -84,10 +96,15 @@ class Supervisor:
             if own := self._children.get(earlier.name):
                 with contextlib.suppress(OSError):  # it is stopped or gone, and that will show
                     own.channel.sendall(b"".join(framed([message])))
-        elif isinstance(order := unpack(message, Start, Tell, Kill, Pulse), Start | Tell):
+        elif isinstance(
+            order := unpack(message, Start, Tell, Kill, LoadSparse, Pulse), Start | Tell
+        ):
             self._unfinished = order
         elif isinstance(order, Kill) and (own := self._children.get(order.name)):
             os.kill(own.pid, signal.SIGKILL)
+        elif isinstance(order, LoadSparse):
+            import_module("scipy.sparse")
+            gc.freeze()
         elif isinstance(order, Pulse) and self._uplink.lease:
             self._uplink.lease.door = order.door
 

@@ -1,7 +1,8 @@
 #!/bin/bash
 # Run a scenario across the nodes of a Slurm job:
 #
-#     sbatch slurm.sbatch scenario.toml --nodes 64
+#     sbatch slurm.sbatch scenario.toml --nodes 64 --out runs/big
+#     sbatch slurm.sbatch --resume runs/big
 #
 # Activate the environment that has peergrad first; every node must see it at the same path.
 # What follows the script's name goes to `peergrad run`.
@@ -15,4 +16,4 @@
 #SBATCH --signal=B:INT@60
 
 # No srun here: peergrad starts one step on each node, and spreads the agents by their CPUs.
-exec peergrad run --headless --out "runs/slurm-$SLURM_JOB_ID" "$@"
+exec peergrad run --headless "$@"

@@ -60,7 +60,7 @@ def _connected() -> Iterator[tuple[str, int]]:
 
 def _borrow(descriptor: int) -> socket.socket:
     """A duplicate, so that closing it leaves ZeroMQ's open."""
-    return socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM)
+    return socket.fromfd(descriptor, socket.AF_INET6, socket.SOCK_STREAM)  # room for either address
 
 
 def _address_of(connection: socket.socket) -> str:

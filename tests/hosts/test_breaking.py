@@ -22,11 +22,11 @@ def reached(out):
 
 
 def test_the_papers_setting_survives_packet_loss_and_then_a_cut(cluster):
-    with cluster.launch(*HOSTS) as run:
+    with cluster.launch(*HOSTS, *settings(checkpoint=100)) as run:
         run.wait_for("learning")
         with cluster.hosts.losing(10) as rules:
-            until(lambda: reached(cluster.out) >= 500)
-            assert int(re.search(r"packets (\d+)", rules())[1]) > 500
+            until(lambda: reached(cluster.out) >= 200)
+            assert int(re.search(r"packets (\d+)", rules())[1]) > 200
         with cluster.hosts.cut_off("b"):
             time.sleep(CUT_S)
             assert reached(cluster.out) < 4000

@@ -49,7 +49,7 @@ def test_a_hosts_file_gives_slots_logins_commands_and_ports(cluster):
     assert summary(cluster.out)["messages"]["lost"] == 0
 
 
-def test_a_plugin_and_a_table_reach_hosts_that_cannot_see_the_files(cluster, tmp_path):
+def test_hosts_that_cannot_see_the_files_get_the_plugins_and_only_their_own_rows(cluster, tmp_path):
     private = cluster.folder / "private"
     private.mkdir()
     for name in ("huber.py", "gradient_tracking.py"):
@@ -57,17 +57,23 @@ def test_a_plugin_and_a_table_reach_hosts_that_cannot_see_the_files(cluster, tmp
     rows = np.random.default_rng(1).normal(size=(600, 4))
     np.savetxt(private / "rows.csv", rows, delimiter=",", header="a,b,c,y", comments="")
     hide = cluster.script("hide", f'mount -t tmpfs none {private} && exec "$@"')
-    hosts = cluster.hosts_file(*(f"{name} prefix='unshare --mount {hide}'" for name in "abc"))
+    hosts = cluster.hosts_file(
+        *(f"{name} prefix='tee {tmp_path}/{name} | unshare --mount {hide}'" for name in "abc")
+    )
     keys = {
         "rounds": 200,
         "graph__nodes": 3,
-        "data__source": private / "rows.csv",
+        "data__source": str(private / "rows.csv"),
+        "data__standardize": False,
         "model__loss": f"{private}/huber:Huber",
         "algorithm__name": f"{private}/gradient_tracking:GradientTracking",
     }
-    cluster.run("--hosts", hosts, *settings(**keys))
-    plain = {key: str(value) if isinstance(value, Path) else value for key, value in keys.items()}
-    assert_as_on_one_machine(cluster.out, tmp_path, **plain)
+    cluster.run("--hosts", hosts, *(flag.replace("False", "false") for flag in settings(**keys)))
+    assert_as_on_one_machine(cluster.out, tmp_path / "here", engine="batch", **keys)
+    received = [(tmp_path / name).read_bytes() for name in "abc"]
+    has = np.array([[row[0].tobytes() in stream for stream in received] for row in rows])
+    assert has.sum(axis=0).tolist() == [200, 200, 200]
+    assert (has.sum(axis=1) == 1).all()
 
 
 def test_a_crashed_agent_restarts_on_its_host(cluster):
