@@ -4,12 +4,13 @@ import asyncio
 import logging
 import os
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import zmq
 
 from peergrad.agents.registration import register
 from peergrad.agents.runtime import Runtime, frame_limit
+from peergrad.agents.seat import Seat
 from peergrad.agents.spec import AgentSpec, DealtSupply
 from peergrad.learning.sources import Feed
 from peergrad.protocol.messages import (
@@ -37,10 +38,14 @@ class AgentJob:
     berth: Berth
     #: Whom to ask for the neighbourhood; or, for a restart, the answer as it stands now.
     directory: Contact | Neighbourhood
+    #: Known before it binds, since ZeroMQ never retries a connection that was refused.
+    neighbour_keys: list[str] = field(default_factory=list)
+    seat: Seat = field(default_factory=Seat)
 
 
 async def serve(job: AgentJob, parent: Parent) -> None:
     spec = job.spec
+    job.seat.take()
 
     def hear(message: Progress | Notice | Snapshot) -> None:
         if isinstance(message, Notice):
@@ -54,14 +59,13 @@ async def serve(job: AgentJob, parent: Parent) -> None:
         runtime.stop()
 
     with Sockets(job.berth.keys) as sockets:
-        allowed: set[str] = set()
+        allowed = set(job.neighbour_keys)
         inbox, address = sockets.listen(zmq.PULL, job.berth, frame_limit(spec, job.nodes), allowed)
         log.info("node %d, incarnation %d, listens on %s", spec.node, spec.incarnation, address)
         parent.say(Listening(address))
         hood = job.directory
         if isinstance(hood, Contact):
             hood = await register(sockets, hood, Register(spec.run, spec.node, address))
-        allowed.update(contact.key for contact in hood.contacts if contact.key)
 
         supply = DealtSupply(job.feed, spec.recipe)
         runtime = Runtime(spec, hood, supply, sockets, inbox, address, hear, owns_loop=True)

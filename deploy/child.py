@@ -12,6 +12,7 @@ from typing import NoReturn
 import numpy.random  # noqa: F401  (loaded before the fork, so that the children share it)
 
 from peergrad.agents import process as agent
+from peergrad.agents.seat import MONITOR_NICENESS
 from peergrad.deploy.orders import Failure, Role
 from peergrad.learning.errors import PeergradError
 from peergrad.protocol.packing import unpack
@@ -19,7 +20,6 @@ from peergrad.protocol.parent import Parent
 
 log = logging.getLogger("peergrad")
 _PR_SET_PDEATHSIG = 1
-_MONITOR_NICENESS = 5
 
 
 def become(
@@ -56,7 +56,7 @@ async def _serve(role: Role, job: bytearray, channel: socket.socket) -> int:
         else:
             from peergrad.monitor import process as monitor
 
-            os.nice(_MONITOR_NICENESS)
+            os.nice(MONITOR_NICENESS)
             await monitor.serve(unpack(job, monitor.MonitorJob), parent)
     except Exception as error:
         log.exception("failed")

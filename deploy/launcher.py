@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from peergrad.agents.process import AgentJob
+from peergrad.agents.seat import Seat
 from peergrad.coordinator.bootstrap import Directory
 from peergrad.coordinator.server import Absent, CoordinatorJob
 from peergrad.deploy.checkpoint_sets import CheckpointSet, CheckpointSets
@@ -23,7 +24,16 @@ from peergrad.monitor.events import EventLog
 from peergrad.monitor.process import MonitorJob, Optimum
 from peergrad.monitor.scoring import Ending, Status
 from peergrad.monitor.trial import Trial
-from peergrad.protocol.messages import Contact, Listening, Notice, Progress, Snapshot, Steer, Stop
+from peergrad.protocol.messages import (
+    Contact,
+    Listening,
+    Neighbourhood,
+    Notice,
+    Progress,
+    Snapshot,
+    Steer,
+    Stop,
+)
 from peergrad.protocol.packing import unpack
 
 LAST_WORDS_S = 3.0  # without any news, after which a process that was told to stop is killed
@@ -31,6 +41,7 @@ MONITOR_FINISH_S = 120.0  # it may still be solving for the optimum
 STALLED_START_S = 90.0  # without any news, and with nothing left to send
 COORDINATOR_LIVES = 3
 _HANDSHAKE_S = 0.01  # for each edge: a generous share of a busy core, with CURVE
+_LAST_WORD_S = 0.02  # more for each node: crowded agents wait long for a core
 _SHARDS_IN_FLIGHT = 2
 _WORDS = (Progress, Notice, Snapshot, Listening, Optimum, Failure)
 
@@ -66,6 +77,11 @@ class Launch:
         self._unstarted = {host: deque[int]() for host in fleet.hosts}
         for node, host in enumerate(self.hosts):
             self._unstarted[host].append(node)
+        self._seats = {
+            node: Seat(place, len(nodes))
+            for nodes in self._unstarted.values()
+            for place, node in enumerate(nodes)
+        }
         self._failure: str | None = None
         self._stopping = False
 
@@ -153,15 +169,17 @@ class Launch:
         patience_s = spec.start_patience_s + _HANDSHAKE_S * trial.network.edges
         spec = replace(spec, steer=self.steering, start_patience_s=patience_s)
         feed, berth = trial.own_feed(node), self._berths[agent_name(node)]
+        directory: Contact | Neighbourhood = coordinator
         if director.incarnations[node] > 1:
             moment = director.moment(time.monotonic())
             spec = replace(spec, incarnation=director.incarnations[node], restarted_at=moment)
-            hood = self._directory.neighbourhood(node)
-            return AgentJob(spec, feed, trial.network.nodes, berth, hood)
-        if resumed:
+            directory = self._directory.neighbourhood(node)
+        elif resumed:
             spec = resumed.continuing(spec)
             director.incarnations[node] = spec.incarnation
-        return AgentJob(spec, feed, trial.network.nodes, berth, coordinator)
+        keys, network = self._directory.keys, trial.network
+        allowed = [keys[other] for other in network.neighbours[network.span(node)]] if keys else []
+        return AgentJob(spec, feed, network.nodes, berth, directory, allowed, self._seats[node])
 
     def _hopeless(self) -> str | None:
         """Why the trial cannot go on, where the director would not know."""
@@ -181,7 +199,7 @@ class Launch:
         self._stopping = True
         self._crew.kill(self._is_starting)  # it has nothing to say, and isn't listening yet
         self._crew.tell(is_agent, Stop())
-        self._crew.wait_for(is_agent, LAST_WORDS_S)
+        self._crew.wait_for(is_agent, LAST_WORDS_S + _LAST_WORD_S * len(self.hosts))
         self._crew.tell(bool, Stop())
         patience_s = MONITOR_FINISH_S if status == "finished" else 1.0
         self._crew.wait_for(lambda name: not is_agent(name), patience_s)

@@ -22,7 +22,7 @@ from peergrad.protocol.sockets import Berth, Socket, Sockets
 
 log = logging.getLogger("peergrad.monitor")
 UPDATE_S = 0.15
-REPORTS_PER_NODE = 1000  # in one update, so that a flood cannot stop the scoring
+DRAIN_S = 0.2  # of CPU time in one update, so that a flood cannot stop the scoring
 
 
 @dataclass(frozen=True)
@@ -52,18 +52,21 @@ def subscribe(
     return socket, address
 
 
-def drain(socket: Socket, run: str, keys: list[str] | None, keeper: Scorekeeper) -> None:
-    for _ in range(REPORTS_PER_NODE * len(keeper.reports)):
+def drain(socket: Socket, run: str, keys: list[str] | None, keeper: Scorekeeper) -> bool:
+    """Take in the reports that wait, and say whether that was all of them."""
+    until = time.thread_time() + DRAIN_S
+    while time.thread_time() < until:
         try:
             frame = socket.recv(zmq.NOBLOCK, copy=False)
             report = unpack(frame.bytes, Report)
         except zmq.Again:
-            return
+            return True
         except MalformedError:
             continue
         sender = keys and keys[report.node % len(keys)]
         if report.run == run and (not keys or frame.get("User-Id") == sender):  # type: ignore[arg-type]
             keeper.add(report, time.monotonic())
+    return False
 
 
 async def serve(job: MonitorJob, parent: Parent) -> None:
@@ -84,11 +87,11 @@ async def serve(job: MonitorJob, parent: Parent) -> None:
         publish = _publisher(job.prometheus)
         while True:
             last = stopped.done()
-            drain(socket, job.run, job.keys, keeper)
-            publish(scores.update(last))
-            if last:
+            drained = drain(socket, job.run, job.keys, keeper)
+            publish(scores.update(last and drained))
+            if last and drained:
                 return await parent.flush()
-            await asyncio.wait([stopped], timeout=UPDATE_S)
+            await asyncio.wait([stopped], timeout=UPDATE_S if drained else 0)
 
 
 def _publisher(prometheus: str | None) -> Callable[[dict[str, Any]], None]:
