@@ -170,6 +170,8 @@ class Launch:
         spec = replace(spec, steer=self.steering, start_patience_s=patience_s)
         feed, berth = trial.own_feed(node), self._berths[agent_name(node)]
         directory: Contact | Neighbourhood = coordinator
+        hood = self._directory.neighbourhood(node)
+        keys = [contact.key for contact in hood.contacts if contact.key]
         if director.incarnations[node] > 1:
             moment = director.moment(time.monotonic())
             spec = replace(spec, incarnation=director.incarnations[node], restarted_at=moment)
