@@ -54,15 +54,15 @@ class Painter:
 
     def look(self) -> list[Node]:
         """Take stock of the nodes, before the panels are drawn."""
-        picture, network = self._picture, self._picture.network
+        picture = self._picture
         self._nodes = nodes = picture.nodes()
-        if network and (cut := picture.cut()):
-            ends = [0] * network.nodes
-            for end in (end for link in cut for end in link):
-                ends[end] += 1
-            for node, (lost, degree) in enumerate(zip(ends, network.degrees, strict=True)):
-                if lost == degree and nodes[node].state == "learning":
-                    nodes[node] = nodes[node]._replace(state="cut off")
+        cut, dead = picture.cut(), {node.number for node in nodes if node.state == "dead"}
+        if cut or dead:
+            whole = (link for link in picture.links() if link not in cut and dead.isdisjoint(link))
+            joined = {end for link in whole for end in link}
+            for node in nodes:
+                if node.state == "learning" and node.number not in joined:
+                    nodes[node.number] = node._replace(state="cut off")
         return nodes
 
     def plot_key(self, size: Size) -> tuple[object, ...]:

@@ -8,11 +8,11 @@ import time
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 import pytest
+from running import PEERGRAD, until
 
 from peergrad.experiments.attach import dashboard, feed_of
 from peergrad.experiments.scenario import load_scenario
 from peergrad.monitor.folder import RunFolder
-from running import PEERGRAD, until
 
 
 class Viewer:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from running import PEERGRAD, events, is_alive, launched, peergrad, settings, summary, until
 
 from peergrad.experiments.attach import give_order
 from peergrad.experiments.owner import connect
@@ -17,7 +18,6 @@ from peergrad.experiments.terminal import WATCHED_PACE
 from peergrad.learning.errors import InputError
 from peergrad.monitor.dashboard.feeds import LiveFeed
 from peergrad.monitor.dashboard.picture import Picture
-from running import PEERGRAD, events, is_alive, launched, peergrad, settings, summary, until
 
 LEAVE_SCREEN, SHOW_CURSOR = b"\x1b[?1049l", b"\x1b[?25h"
 SMALL = settings(rounds=1_000_000, pace=100, graph__nodes=3, data__dim=10)

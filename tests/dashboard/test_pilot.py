@@ -4,10 +4,10 @@ import os
 import signal
 
 import numpy as np
+from running import estimates, events, is_alive, launched, peergrad, settings
 from textual.events import Key
 
 from peergrad.experiments.scenario import load_scenario
-from running import estimates, events, is_alive, launched, peergrad, settings
 
 ENDLESS = settings(rounds=1_000_000, pace=100, graph__nodes=4, data__dim=100)
 
@@ -78,25 +78,21 @@ async def test_link_faults_made_by_hand_are_saved_and_repeat_exactly(tmp_path, v
         run.wait_for("learning")
         async with viewing(first, (120, 40)) as viewer:
             await viewer.sees("top", "LIVE")
-            await viewer.press("tab", "c")
-            await viewer.until(lambda: viewer.row("0-1")[1:3] == ["cut", "100%"])
-
-            await viewer.press("down", "l", *"50%", "enter")
-            await viewer.until(lambda: viewer.row("0-3")[2] not in ("-", "0%"))
-            assert viewer.row("2-3")[2] == "0%"
-
-            await viewer.press("down")
+            # Held, so that even a busy machine tells every agent in time.
+            await viewer.press("space", "tab", "c", "down", "l", *"50%", "enter", "down")
             for key in ("d", "2"):  # in one burst, as from a paste
                 viewer.app.post_message(Key(key, key))
             await viewer.press("enter")
-            await viewer.until(lambda: viewer.row("1-2")[3:5] == ["2.0", "rd"])
-
-            await viewer.press("colon", *"los 3", "enter")
-            await viewer.sees("message", "Did you mean loss?")
-
+            await viewer.sees("message", "fault 2: delay")
             await viewer.press("space")
+            await viewer.until(lambda: viewer.row("0-1")[1:3] == ["cut", "100%"])
+            await viewer.until(lambda: viewer.row("0-3")[2] not in ("-", "0%"))
+            await viewer.until(lambda: viewer.row("1-2")[3:5] == ["2.0", "rd"])
+            await viewer.until(lambda: viewer.row("2-3")[2] == "0%")
+
+            await viewer.press("space", "colon", *"los 3", "enter")
+            await viewer.sees("message", "Did you mean loss?")
             await viewer.sees("top", "HELD")
-            await viewer.until(lambda: "silent" not in viewer.text("rows"))
             await viewer.press("h", "plus")
             await viewer.sees("message", "pace 50")
             await viewer.press("space", "f")

@@ -7,12 +7,12 @@ import tracemalloc
 import networkx as nx
 import pytest
 from rich.console import Console
+from running import run_here, summary
 
 from peergrad.monitor import console
 from peergrad.monitor.closing import closing_lines
 from peergrad.monitor.dashboard.history import MAX_POINTS, History
 from peergrad.monitor.dashboard.journal import MAX_LINES, Journal
-from running import run_here, summary
 
 NAMES = ["[bold]", "<script>", "=1+1", "\x1b[2Jx", "[/]", "東京"]
 SHOWN = ["[bold]", "<script>", "=1+1", r"\x1b[2Jx", "[/]", "東京"]
