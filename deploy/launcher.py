@@ -175,13 +175,11 @@ class Launch:
         if director.incarnations[node] > 1:
             moment = director.moment(time.monotonic())
             spec = replace(spec, incarnation=director.incarnations[node], restarted_at=moment)
-            directory = self._directory.neighbourhood(node)
+            directory = hood
         elif resumed:
             spec = resumed.continuing(spec)
             director.incarnations[node] = spec.incarnation
-        keys, network = self._directory.keys, trial.network
-        allowed = [keys[other] for other in network.neighbours[network.span(node)]] if keys else []
-        return AgentJob(spec, feed, network.nodes, berth, directory, allowed, self._seats[node])
+        return AgentJob(spec, feed, trial.network.nodes, berth, directory, keys, self._seats[node])
 
     def _hopeless(self) -> str | None:
         """Why the trial cannot go on, where the director would not know."""
