@@ -181,10 +181,17 @@ def _draw(
     axes: Axes, points: np.ndarray, number: int, joined: bool, name: str, entries: dict[str, Any]
 ) -> None:
     x, y, error, lacking = points.T
-    style = series_style(number) | {"marker": MARKERS[number % len(MARKERS)], "markersize": 5}
-    (entries[name],) = axes.plot(x, y, **style | ({} if joined else {"linestyle": "none"}))
+    style = series_style(number)
+    if not joined:
+        style["linestyle"] = "none"
+    (entries[name],) = axes.plot(x, y, marker=MARKERS[number % len(MARKERS)], markersize=5, **style)
     if (known := np.isfinite(error)).any():
-        bars = {"fmt": "none", "ecolor": style["color"], "elinewidth": 1, "capsize": 3}
+        bars: dict[str, Any] = {
+            "fmt": "none",
+            "ecolor": style["color"],
+            "elinewidth": 1,
+            "capsize": 3,
+        }
         axes.errorbar(x[known], y[known], error[known], **bars)
     if len(gaps := x[(lacking > 0) & np.isfinite(x)]):
         height = np.full(len(gaps), 0.98 - 0.035 * (number % 8))

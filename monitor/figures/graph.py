@@ -60,7 +60,8 @@ def plot_graph(
     if values is not None and (known := alive & np.isfinite(values)).any():
         shown = values[known]
         norm = LogNorm() if 0 < 20 * shown.min() < shown.max() else Normalize()
-        coloured = axes.scatter(*places[known].T, c=shown, cmap="viridis", norm=norm, **dots)
+        x, y = places[known].T
+        coloured = axes.scatter(x, y, c=shown, cmap="viridis", norm=norm, **dots)
         bar = figure.colorbar(coloured, ax=axes, shrink=0.7, aspect=28)
         bar.set_label(measure, color=INK, fontsize=9, **LITERAL)
         bar.ax.tick_params(which="both", labelsize=8, color=MUTED, labelcolor=INK)
@@ -68,7 +69,7 @@ def plot_graph(
         alive &= ~known
     axes.scatter(*places[alive].T, color=PALETTE[0], **dots)
     if dead:
-        crosses = dots | {"s": max(area, 14), "zorder": 3}
+        crosses: dict[str, Any] = {**dots, "s": max(area, 14), "zorder": 3}
         entries["dead at the end"] = axes.scatter(
             *places[list(dead)].T, marker="X", color=FAULT, **crosses
         )

@@ -83,8 +83,9 @@ def plot_runs(
     for learner, dashes in (("alone", ":"), ("centralized", "--"), ("theory", "-.")):
         first, *others = (curves.of(learner, metric)["mean"] for curves in runs.values())
         if len(first) and all(_alike(first, other) for other in others):
-            style = {"color": MUTED, "linestyle": dashes, "linewidth": 1.2, "zorder": 4}
-            (entries[f"{learner} (all runs)"],) = axes.plot(first.index, first, **style)
+            (entries[f"{learner} (all runs)"],) = axes.plot(
+                first.index, first, color=MUTED, linestyle=dashes, linewidth=1.2, zorder=4
+            )
             drawn.append(first)
     entries |= _finish(axes, metric, drawn, events, max(c.last_round for c in runs.values()))
     _legend_below(axes, entries, title, make_room=own)

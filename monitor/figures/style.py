@@ -79,9 +79,9 @@ def add_legend(
         entries = dict(zip(labels, artists, strict=True))
     if not entries:
         return None
-    options = {"fontsize": 8.5, "title_fontsize": 8.5, "edgecolor": "none"} | options
+    look: dict[str, Any] = {"fontsize": 8.5, "title_fontsize": 8.5, "edgecolor": "none", **options}
     # The labels go in afterwards, since matplotlib would drop one that starts with "_".
-    legend = owner.legend(list(entries.values()), ["-"] * len(entries), **options)
+    legend = owner.legend(list(entries.values()), ["-"] * len(entries), **look)
     for text, label in zip(legend.get_texts(), entries, strict=True):
         text.set(text=fitted(label), color=INK, **LITERAL)
     legend.set_title(fitted(title, 80))

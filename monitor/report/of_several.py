@@ -42,7 +42,7 @@ _CELL_COLUMNS = ("excess_risk.mean", "gain_db", "gap_db", "test.accuracy", "test
 
 
 def runs_page(runs: Sequence[StoredRun], view: View, judge: Judge | None, gallery: Gallery) -> str:
-    keys, figures, curve = differing_keys(runs), [], None
+    keys, figures, curve = differing_keys(runs), list[Element | None](), None
     if view == View(y=view.y) and any(view.y in run.curves.metrics for run in runs[:MAX_CURVES]):
         curve = view.y
     elif view != View():
@@ -70,7 +70,7 @@ def runs_page(runs: Sequence[StoredRun], view: View, judge: Judge | None, galler
 def sweep_page(folder: SweepFolder, view: View, judge: Judge | None, gallery: Gallery) -> str:
     plan = folder.read_plan()
     ended = folder.rows(plan, judge)
-    rows, keys, figures, notes = list(ended.values()), plan.keys, [], []
+    rows, keys, figures, notes = list(ended.values()), plan.keys, list[Element | None](), []
     try:
         figures.append(_comparison(rows, keys, view, gallery, folder.figure.name))
         drawn = roles_of(rows, keys, view).y
