@@ -1,7 +1,7 @@
 #!/bin/bash
 # Run a scenario across the nodes of a Slurm job:
 #
-#     sbatch slurm.sbatch scenario.toml --nodes 64 --out runs/big
+#     sbatch slurm.sbatch scenario.toml --nodes 12 --out runs/big
 #     sbatch slurm.sbatch --resume runs/big
 #
 # Activate the environment that has peergrad first; every node must see it at the same path.

@@ -5,12 +5,19 @@ import re
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
+import zmq
 from hosts import visitor
 from running import estimates, events, settings, summary, until
+
+from peergrad.monitor.process import drain, subscribe
+from peergrad.protocol.messages import Contact, Report
+from peergrad.protocol.packing import pack
+from peergrad.protocol.sockets import Berth, KeyPair, Sockets
 
 KEYS = {"data__dim": 20, "graph__nodes": 6}
 
@@ -62,3 +69,21 @@ def test_a_capture_holds_estimates_only_without_encryption(cluster, tmp_path, fl
     assert mechanisms == {b"NULL" if flags else b"CURVE"}
     in_clear = [number.tobytes() in packets for number in estimates(cluster.out).flat]
     assert any(in_clear) == bool(flags)
+
+
+def test_the_monitor_takes_a_report_only_under_its_nodes_own_key():
+    own, members, kept = KeyPair.generate(), [KeyPair.generate() for _ in range(2)], []
+    keys = [pair.public for pair in members]
+    keeper = SimpleNamespace(add=lambda report, _: kept.append(report.node))
+    with Sockets(own) as monitor, Sockets(members[0]) as member:
+        inbox, address = subscribe(monitor, Berth(), 1, 1, keys)
+        link = member.connect(zmq.PUB, Contact(address, own.public), 4096)
+
+        def reports_arrive():
+            for node in (1, 0):
+                link.send(pack(Report("run", node, 1, "learning", 1, 0.0, [], np.zeros((0, 7)))))
+            drain(inbox, "run", keys, keeper)
+            return len(kept) > 2
+
+        until(reports_arrive)
+    assert set(kept) == {0}
