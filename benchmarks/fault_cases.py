@@ -98,16 +98,14 @@ def a9a_cases() -> Iterator[Case]:
 
 def weak_cases() -> Iterator[Case]:
     """On 8 nodes."""
-    halfway, early = _faults(_crash(8, start=2500)), _faults(_partition(8, 500, 3000))
-    unbridged = {"algorithm.bridge": False}
-    yield Case("Nodes 1 and 5 crash at 2500", halfway)
-    yield Case("The same, bridge = false", halfway | unbridged)
-    yield Case(
-        "Halves apart from 1000 to 2000, bridge = false",
-        _faults(_partition(8, 1000, 2000)) | unbridged,
-    )
-    yield Case("Halves apart from 500 to 3000", early)
-    yield Case("Halves apart from 100 to 2000", _faults(_partition(8, 100, 2000)))
+    unbridged, bridged = {"algorithm.bridge": False}, {"algorithm.bridge": "always"}
+    halfway = Case("Nodes 1 and 5 crash at 2500", _faults(_crash(8, start=2500)))
+    early = Case("Nodes 1 and 5 crash at 100", _faults(_crash(8, start=100)))
+    yield from (halfway, Case(f"{halfway.name}, bridge = false", halfway.keys | unbridged))
+    yield from (early, Case(f'{early.name}, bridge = "always"', early.keys | bridged))
+    for start, end in ((500, 3000), (100, 2000)):
+        apart = Case(f"Halves apart from {start} to {end}", _faults(_partition(8, start, end)))
+        yield from (apart, Case(f'{apart.name}, bridge = "always"', apart.keys | bridged))
     one_way: Keys = {"kind": "cut", "one_way": True}
     yield Case("Link 0-1 only ever delivers one way", _faults(one_way | {"links": [[0, 1]]}))
     yield Case("Every link only ever delivers one way", _faults(one_way))
@@ -116,7 +114,7 @@ def weak_cases() -> Iterator[Case]:
 
 
 def thrift_cases() -> Iterator[Case]:
-    for steps in (1, 2, 5, 10, 20, 50):
-        for wire in ("float64", "float32"):
-            keys = {"algorithm.local_steps": steps, "algorithm.wire": wire}
-            yield Case(f"local_steps = {steps}, {wire}", keys)
+    wide, narrow = "float64", "float32"
+    for steps, wire in ((1, wide), (1, narrow), (5, narrow), (20, narrow), (100, narrow)):
+        keys = {"algorithm.local_steps": steps, "algorithm.wire": wire}
+        yield Case(f"local_steps = {steps}, {wire}", keys)

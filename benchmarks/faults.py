@@ -31,15 +31,15 @@ class Bench:
     files: Path
     runs: Path
     trials: int
-    async_trials: int  # for the async cells that have no target
+    async_trials: int
     only: str
     missed: int = 0
 
     def summary(self, setting: Keys, case: Case, more: Keys | None = None) -> dict[str, Any]:
         """A run that is already in the folder is read, or resumed."""
         keys = flattened(setting) | case.keys | (more or {})
-        informal = keys["engine"] == "sim" and (more is not None or case.target_db is None)
-        keys |= {"trials": self.async_trials if informal else self.trials, "regret": "off"}
+        slow = keys["engine"] == "sim"
+        keys |= {"trials": self.async_trials if slow else self.trials, "regret": "off"}
         experiment = prepare(scenario_from({}).with_values(keys))
         name = sha256(experiment.scenario.to_toml().encode()).hexdigest()[:12]
         folder = RunFolder(self.runs / name)
@@ -121,7 +121,7 @@ def main() -> int:
     add("--nodes", type=int, choices=(8, 32), help="one half of the fault table")
     add("--only", default="", metavar="TEXT", help="the rows with this in their name")
     add("--trials", type=int, default=20)
-    add("--async-trials", type=int, default=4, help="for the async cells that have no target")
+    add("--async-trials", type=int, help="fewer for the async rows, which take the longest")
     add("--out", type=Path, help="keep the runs here, and go on with those that are there")
     options = parser.parse_args()
     if not options.files or not (options.files / "graphs" / "bench8.edges").is_file():
@@ -129,7 +129,8 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as scratch:
         runs = options.out or Path(scratch)
-        bench = Bench(options.files, runs, options.trials, options.async_trials, options.only)
+        trials = (options.trials, options.async_trials or options.trials)
+        bench = Bench(options.files, runs, *trials, options.only)
         asked = (options.a9a, options.weak_spots, options.bytes)
         offered = (bench.a9a_table(), bench.weak_table(), bench.bytes_table())
         tables = [table for table, wanted in zip(offered, asked, strict=True) if wanted]

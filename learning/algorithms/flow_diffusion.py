@@ -1,6 +1,7 @@
 """Diffusion with a ledger on every edge. It rests on simulation, not on a proof."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -26,7 +27,8 @@ class FlowDiffusion(Algorithm):
     """
 
     integral: float = 0.03
-    bridge: bool = True
+    #: A long silence is bridged for as long as the run had lasted; not at all; or to its end.
+    bridge: bool | Literal["always"] = True
 
     node_vectors = ("gradient", "mean_gradient")
     node_counts = ("steps", "clock", "stride")
@@ -56,6 +58,8 @@ class FlowDiffusion(Algorithm):
         silence = tick.round - links.flowed_at
         short = silence <= WINDOW
         lasts = short | (silence <= links.flowed_at) if self.bridge else short
+        if self.bridge == "always":
+            lasts = True
         mu = tick.mu if tick.lockstep else tick.mu * links.stride
         flow = pick(lasts, mu, 0.0) * pick(short, links.steady, links.mean_steady)
         node.w = node.w - 2.0 * links.total(flow)

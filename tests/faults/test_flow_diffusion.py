@@ -92,3 +92,15 @@ def test_it_follows_its_equations_through_short_and_long_silences(one_way, start
     ways = [(1, 2)] if one_way else [(1, 2), (2, 1)]
     expected = by_the_equations(trial, {(i, *way) for i in range(start, end) for way in ways})
     np.testing.assert_allclose(batched(trial).estimates, expected, rtol=0, atol=1e-11)
+
+
+def test_how_long_a_silence_is_bridged():
+    """Only the steady flow holds two classes together while their link is cut."""
+
+    def distance(bridge, rounds):
+        cut = {"kind": "cut", "start": 300}
+        trial = small_trial(cut, graph__nodes=2, rounds=rounds, algorithm__bridge=bridge)
+        return np.linalg.norm(np.diff(batched(trial).estimates, axis=0))
+
+    assert distance(True, 590) == distance("always", 590) < distance(False, 590) / 2
+    assert distance("always", 1200) < distance(True, 1200) / 2
