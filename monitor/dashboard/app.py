@@ -33,7 +33,7 @@ MESSAGE_S = 6.0
 T = TypeVar("T")
 Parser = Callable[[Sequence[str], Sequence[Name]], Order]
 _PROMPTS = {"loss": "Loss on {}, such as 30%:", "delay": "Delay on {}, such as 3 (rounds) or 50ms:"}
-_WHILE_TYPING = ("back", "quit")
+_WHILE_TYPING = ("close", "quit")
 _PANELS = ("top", "plot", "events", "rows", "graph", "sheet", "message", "keys")
 
 
@@ -258,7 +258,7 @@ class Dashboard(App[None]):
             else order
         )
 
-    def action_back(self) -> None:
+    def action_close(self) -> None:
         self._open_prompt(False)
         self._cover(None)
 

@@ -42,7 +42,7 @@ KEYS = (
     *(Key("down", "move(1)"), Key("pageup", "move(-10)"), Key("pagedown", "move(10)")),
     *(Key("home", "move(-1000000)"), Key("end", "move(1000000)"), Key("S", "reverse")),
     *(Key("minus", "pace(False)"), Key("f", "full_speed"), Key("right", "seek(0.05)")),
-    *(Key("question_mark,f1", "help"), Key("escape", "back"), Key("ctrl+c,ctrl+q", "quit")),
+    *(Key("question_mark,f1", "help"), Key("escape", "close"), Key("ctrl+c,ctrl+q", "quit")),
 )
 
 _LIVE = ("k kill", "r restart", "i isolate", "p partition", "h heal", "c cut", "l loss", "d delay",

@@ -70,9 +70,8 @@ def _fitted(positions: Array, width: int, height: int) -> Ints:
     spread = np.ptp(positions, axis=0)
     flat = spread <= 1e-9 * spread.max()
     unit = np.where(flat, 0.5, (positions - positions.min(axis=0)) / np.where(flat, 1, spread))
-    return np.rint(
-        np.column_stack([unit[:, 0] * (width - 1), (1 - unit[:, 1]) * (height - 1)])
-    ).astype(int)
+    places = np.column_stack([unit[:, 0] * (width - 1), (1 - unit[:, 1]) * (height - 1)])
+    return np.array(places.round(), dtype=np.int64)
 
 
 def _lines(places: Ints, links: list[Link], size: tuple[int, int]) -> list[list[Cell]]:

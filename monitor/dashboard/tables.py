@@ -203,7 +203,7 @@ class Table:
 
     def _ordered(self, rows: list[Row]) -> list[Row]:
         """Rows without a value come last, in either direction."""
-        known, unknown = [], []
+        known, unknown = list[Row](), list[Row]()
         for row in rows:
             value = row.values[self.sorted_by]
             (unknown if value is None or value != value else known).append(row)

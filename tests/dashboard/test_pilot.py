@@ -57,6 +57,9 @@ async def test_a_newcomer_kills_restarts_cuts_off_partitions_and_heals(tmp_path,
             await viewer.until(lambda: all(viewer.row(node)[-1] == "2/2" for node in "0123"))
             assert "╳" not in viewer.text("graph")
 
+            await viewer.press("l", "k", "escape")  # typed into the prompt, and dropped
+            assert len(viewer.picture.situation.faults) == 4
+
             await viewer.press("question_mark")
             await viewer.sees("sheet", "10 log10 N")  # its last line
             await viewer.press("q")
