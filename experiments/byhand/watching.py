@@ -28,7 +28,6 @@ from peergrad.monitor.closing import closing_lines
 from peergrad.monitor.events import MAX_LOG_BYTES
 from peergrad.monitor.excerpts import read_excerpt
 from peergrad.monitor.folder import RunFolder
-from peergrad.monitor.process import REPORTS_PER_NODE
 from peergrad.monitor.roster import Roster
 from peergrad.monitor.scoring import Status
 from peergrad.monitor.text import printable
@@ -40,6 +39,7 @@ from peergrad.protocol.packing import MalformedError, unpack
 
 log = logging.getLogger("peergrad.monitor")
 DRAIN_S, UPDATE_S, SAVE_S = 0.02, 0.2, 5.0
+MESSAGES_AT_ONCE = 200  # so that a flood cannot stop the scoring
 WATCHED_S = 2.0  # that it stays after the end, if an owner is reading
 EXPECTATION_MISSED = 3
 _DIVERGED = (
@@ -132,7 +132,7 @@ class Watch:
                 self._insist_on_a_last_word()
             self._note_faults()
             headline = self._scorer.update(now)["headline"]
-            if headline and now - shown_at > min(max(2.0, shown_at - began), 3600):
+            if headline.get("round") and now - shown_at > min(max(2.0, shown_at - began), 3600):
                 shown_at, known = now, (name for name in _SHOWN if name in headline)
                 figures = "".join(f", {name} {headline[name]:.4g}" for name in known)
                 log.info("round %d%s", headline["round"], figures.replace("mean", "excess risk"))
@@ -167,7 +167,7 @@ class Watch:
     async def _listen(self) -> None:
         while True:
             await readable(self._socket, UPDATE_S)
-            for _ in range(REPORTS_PER_NODE):
+            for _ in range(MESSAGES_AT_ONCE):
                 try:
                     frame = self._socket.recv(zmq.NOBLOCK, copy=False)
                     message: Any = unpack(frame.bytes, Report, Account, Notice)
