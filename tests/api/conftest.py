@@ -3,6 +3,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
+
+from peergrad.experiments.cli import app
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +16,18 @@ def repository():
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def peergrad():
+    """Runs a command in this process, which spares it the imports, and gives its output."""
+
+    def peergrad(*arguments):
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    return peergrad
 
 
 @pytest.fixture(scope="session")

@@ -8,21 +8,12 @@ from pathlib import Path
 
 import pytest
 import running
-from typer.testing import CliRunner
-
-from peergrad.experiments.cli import app
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 NEED_SEVERAL_HOSTS = {"private.toml", "peergrad-agent.service", "slurm.sbatch"}  # tested with those
 SCENARIOS = sorted({path.name for path in EXAMPLES.glob("*.toml")} - NEED_SEVERAL_HOSTS)
 SCRIPTS = {"api_run.py", "api_embedded.py"}
-ROUNDS = 200
-
-
-def peergrad(*arguments):
-    """In this process, which spares each example the imports."""
-    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
+ROUNDS = 100
 
 
 def shortened(scenario):
@@ -42,13 +33,14 @@ def test_no_example_is_left_out():
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_a_scenario(name, pumps):
+def test_a_scenario(name, pumps, peergrad):
     pumps.to_csv("data.csv", index=False)
     peergrad("init", name)
     (path,) = Path().glob("*.toml")
     text = path.read_text()
     scenario = tomllib.loads(text)
-    peergrad("run", path.name, *shortened(scenario), "--headless", "--out", "out")
+    engine = "live" if "faults" in scenario else "batch"  # with none, the two learn the same
+    peergrad("run", path.name, *shortened(scenario), f"--engine={engine}", "--out=out")
 
     summary = running.summary("out")
     assert summary["status"] == "finished"

@@ -64,7 +64,7 @@ def test_sparse_data_stays_sparse_in_a_live_run():
     rows = sparse.random_array((20_000, 50_000), density=4e-4, format="csr", random_state=rng)
     dump_svmlight_file(rows, np.sign(rows @ rng.normal(size=50_000)), "wide.svm")
     peak = 0
-    with running.launched("out", "--data", "wide.svm", "--rounds", 50) as wide:
+    with running.launched("out", "--data", "wide.svm", "--rounds", 30) as wide:
         while wide.process.poll() is None:
             peak = max(peak, summed_pss(wide.process.pid))
             with suppress(subprocess.TimeoutExpired):

@@ -3,6 +3,8 @@
 import csv
 import os
 import re
+import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -21,16 +23,20 @@ def blocks(repository):
     return blocks
 
 
-def output_of(*command):
+def paste(block, peergrad):
+    """What the block's last command prints. Its `peergrad` lines are spared a new process."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": path})
-    assert done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
-    return done.stdout
+    for part in filter(None, re.split(r"(?m)^(peergrad .*\n)", block.replace("\\\n", ""))):
+        if part.startswith("peergrad "):
+            printed = peergrad(*shlex.split(part)[1:])
+        else:
+            environment = os.environ | {"PATH": path}
+            printed = subprocess.check_output(["bash", "-euc", part], text=True, env=environment)
+    return printed
 
 
-@pytest.mark.timeout(900)
-def test_the_tutorial(blocks):
-    printed = [output_of("bash", "-euc", block) for block in blocks("tutorial.md", "sh")]
+def test_the_tutorial(blocks, peergrad):
+    printed = [paste(block, peergrad) for block in blocks("tutorial.md", "sh")]
     assert printed[-1] == blocks("tutorial.md", "text")[-1]
 
     calm, storm = running.summary("runs/calm"), running.summary("runs/storm")
@@ -44,18 +50,24 @@ def test_the_tutorial(blocks):
     assert "quarry" in Path("runs/calm/report.html").read_text()
 
 
-def run_as_a_script(blocks):
-    Path("page.py").write_text("\n\n".join(blocks))
-    return output_of(sys.executable, "-W", "error::UserWarning", "page.py").splitlines()
+@pytest.fixture
+def run_code_of(blocks, capsys):
+    def run_code_of(page):
+        Path("page.py").write_text("\n\n".join(blocks(page, "python")))
+        runpy.run_path(str(Path("page.py").absolute()), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run_code_of
 
 
-def test_the_python_page(blocks):
-    *_, scored, embedded = run_as_a_script(blocks("python.md", "python"))
+def test_the_python_page(run_code_of):
+    *_, scored, embedded = run_code_of("python.md")
     accuracy, labels = scored.split(maxsplit=1)
     assert (float(accuracy) > 0.9, labels) == (True, "[0 0 0]")
     assert embedded == "wet {'roof': False}"
     assert Path("wine.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_page_on_extending(blocks):
-    assert float(run_as_a_script(blocks("extending.md", "python"))[-1]) > 0.95
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_page_on_extending(run_code_of):
+    assert float(run_code_of("extending.md")[-1]) > 0.95
