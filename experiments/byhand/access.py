@@ -52,9 +52,9 @@ class Access:
         host = contact.host or (recorded.host if told else own_name)
         return bound, Address(host, contact.port or port)
 
-    def of_member(self, before: str | None) -> tuple[Address, Address]:
-        """As `of_coordinator`. By default: on the way to it, at the port that was bound before."""
-        listen, contact, old = self._listen, self._contact, Address.parse(before or ":*")
+    def of_member(self, old: Address) -> tuple[Address, Address]:
+        """As `of_coordinator`. By default: on the way to it, at the port of before a restart."""
+        listen, contact = self._listen, self._contact
         route = self.coordinator.route() or old.host
         host = listen.host or (ANY if contact.host and not self._confined else route or LOCAL)
         bound = _claim(Address(host, listen.port or contact.port))

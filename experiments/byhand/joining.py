@@ -33,6 +33,7 @@ from peergrad.protocol.messages import Contact, Neighbourhood
 log = logging.getLogger("peergrad.agent")
 STDIN = "-"
 KNOCK_S = 0.25
+LOOK_S = 1.0
 SHORT_START_S = 3.0  # for neighbours that may well be absent
 
 
@@ -131,10 +132,11 @@ class Joining:
     async def _join(self) -> tuple[AgentSpec, Supply, Encoding | None]:
         member, notes = self._member, self._notes
         scenario, charter = member.scenario, member.charter
-        briefing = await member.started()
-        notes.run = briefing.run
         if not scenario.data.is_private:
+            notes.run = (await member.started()).run
             return self._dealt
+        briefing = await beside(member.started(), self._look_at_rows())
+        notes.run = briefing.run
         from peergrad.experiments.byhand.agreement import agree
 
         encoding = await agree(notes, charter.node, briefing.start or Start(), scenario, self._own)
@@ -157,6 +159,12 @@ class Joining:
         tally = self._saved.tally
         arrivals = await asyncio.to_thread(self._own.arrivals, encoding, recipe, tally)
         return spec, OwnSupply(arrivals, recipe, tally), encoding
+
+    async def _look_at_rows(self) -> None:
+        """So that a stream with the wrong columns fails without waiting for the start."""
+        while not self._own.final:
+            await asyncio.to_thread(self._own.statistics)
+            await asyncio.sleep(LOOK_S)
 
     async def _answer_notes(self) -> None:
         """Until the runtime takes the socket over. Hellos that come early are sent again."""

@@ -20,6 +20,7 @@ from peergrad.experiments.byhand.options import Options
 from peergrad.experiments.byhand.running import HOST, interruptible
 from peergrad.experiments.scenario import Scenario, load_scenario
 from peergrad.learning.errors import InputError, RunError
+from peergrad.protocol.addresses import Address
 from peergrad.protocol.liaison import WAIT_S, Answer, Liaison
 from peergrad.protocol.membership import (
     ABSENT_S,
@@ -47,6 +48,7 @@ class Membership:
     charter: Charter
     briefing: Briefing
     bound: str
+    address: str
     files: str
 
 
@@ -122,7 +124,10 @@ class Member:
         return self.keyring and self.keyring.in_order([self.charter.names[k] for k in nodes])
 
     def listen(self, kind: int, max_bytes: int, allowed: Container[str]) -> Socket:
-        bound, contact = self._access.of_member(self._saved and self._saved.bound)
+        old = Address()
+        if saved := self._saved:
+            old = Address(Address.parse(saved.address).host, Address.parse(saved.bound).port)
+        bound, contact = self._access.of_member(old)
         berth = Berth(bound.endpoint, contact.endpoint, self._keys)
         socket, self.address = self.sockets.listen(kind, berth, max_bytes, allowed)
         self._bound = socket.getsockopt_string(zmq.LAST_ENDPOINT)
@@ -150,7 +155,7 @@ class Member:
         return self.briefing
 
     def keep(self, briefing: Briefing) -> None:
-        kept = Membership(self._name, self.charter, briefing, self._bound, self.files)
+        kept = Membership(self._name, self.charter, briefing, self._bound, self.address, self.files)
         self.state.save("membership", kept)
 
     def check_in_now(self) -> None:

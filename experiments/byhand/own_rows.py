@@ -1,6 +1,7 @@
 """`agent --data`: a file, or lines on standard input. Only their statistics leave this module."""
 
 import codecs
+import io
 import logging
 import os
 import queue
@@ -93,8 +94,9 @@ class OwnStream:
         self._batches: queue.Queue[list[str] | None] = queue.Queue(4)
         self._first: list[str] = []
         self._chars, self._ended = 0, False
-        self._statistics = Statistics()
-        self._decoder = codecs.getincrementaldecoder(section.charset or "utf-8-sig")("replace")
+        self._statistics, self._gathering = Statistics(), threading.Lock()
+        decoder = codecs.getincrementaldecoder(section.charset or "utf-8-sig")("replace")
+        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         threading.Thread(target=self._read, daemon=True).start()
 
     @property
@@ -103,6 +105,10 @@ class OwnStream:
 
     def statistics(self) -> Statistics:
         """Of the lines that have come so far."""
+        with self._gathering:
+            return self._gather()
+
+    def _gather(self) -> Statistics:
         before = (len(self._first), self._ended)
         until = time.monotonic() + _GATHER_S  # a steady stream never leaves a gap
         while not self.final and time.monotonic() < until:

@@ -113,6 +113,15 @@ def test_agents_come_late_move_and_restart_without_a_coordinator(parts, tmp_path
     assert json.loads((tmp_path / "run/model.json").read_text())["nodes"] == [0, 1]
 
 
+def test_a_lone_coordinator_takes_orders_and_its_columns_are_insisted_on(parts, tmp_path):
+    parts.plan(PRIVATE + 'columns = ["height", "city", "sold"]\n', 3)
+    parts.coordinator("--patience", 200).wait_for("listening")
+    odd = parts.agent(0, "--data", "-")
+    odd.feed(HEADER + sales(20, 0))
+    assert "lacks 'city', of the columns in data.columns" in odd.ends_with(2)
+    assert "loss 30%" in parts.start("fault", parts.address, "loss", "30%").ends_with(0)
+
+
 def test_the_agent_with_other_columns_fails_and_the_rest_learn(parts, tmp_path):
     parts.plan(PRIVATE, 3)
     for node, header in enumerate([HEADER.replace("town", "city"), HEADER, HEADER]):
