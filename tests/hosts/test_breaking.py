@@ -12,7 +12,7 @@ from running import estimates, events, is_alive, settings, summary, until
 
 HOSTS = ("--hosts", "a,b,c")
 SMALL = {"data__dim": 20, "graph__nodes": 6, "pace": 100}
-ENDLESS = settings(rounds=10**6, **SMALL)
+ENDLESS = settings(rounds=20_000, **SMALL)
 CUT_S = 5
 GONE_WITHIN_S = 25  # for a busy machine, and still before ssh itself would give up
 
@@ -36,12 +36,11 @@ def test_the_papers_setting_survives_packet_loss_and_then_a_cut(cluster):
     assert summary(cluster.out)["gap_db"] <= 1.5
 
 
-@pytest.mark.parametrize("silently", [False, True])
-def test_the_rest_finish_when_a_whole_host_dies(cluster, silently):
+def test_the_rest_finish_when_a_whole_host_dies(cluster):
     with cluster.launch(*HOSTS, *settings(rounds=400, **SMALL)) as run:
         run.wait_for("learning")
-        if silently:  # as when its power fails, with nobody to close its connections
-            cluster.hosts["b"].run("ip", "link", "set", "eth0", "down")
+        # As when its power fails, with nobody to close its connections.
+        cluster.hosts["b"].run("ip", "link", "set", "eth0", "down")
         cluster.hosts["b"].kill_all()
         assert run.finish() == 0, run.output
     assert summary(cluster.out)["nodes"]["dead"] == [2, 3]

@@ -25,7 +25,7 @@ KEYS = {"data__dim": 20, "graph__nodes": 6}
 def test_only_members_get_in_each_under_its_own_id_and_no_key_shows(cluster, tmp_path):
     record, script = tmp_path / "keys", (sys.executable, "-P", visitor.__file__)
     command = [*script, "launch", record, "run", "--headless", "--out", cluster.out]
-    endless = settings(rounds=10**6, pace=50, checkpoint=20, **KEYS)
+    endless = settings(rounds=10_000, pace=50, checkpoint=20, **KEYS)
     with cluster.launch("--hosts", "a,b", *endless, command=command) as run:
         run.wait_for("learning")
         found = json.loads(cluster.hosts["c"].run(*script, "visit", record, cluster.out))

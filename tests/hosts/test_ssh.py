@@ -79,7 +79,7 @@ def test_hosts_that_cannot_see_the_files_get_the_plugins_and_only_their_own_rows
 def test_a_crashed_agent_restarts_on_its_host(cluster):
     crash = '--set=faults=[{kind="crash", nodes=[2], start=50, end=100}]'
     with cluster.launch(
-        "--hosts", "a,b,c", crash, *settings(pace=100, **KEYS | {"rounds": 10**5})
+        "--hosts", "a,b,c", crash, *settings(pace=100, **KEYS | {"rounds": 20_000})
     ) as run:
         assert run.wait_for("died", node=2)["host"] == "b"
         assert run.wait_for("rejoined", node=2)["host"] == "b"
