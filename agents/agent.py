@@ -257,6 +257,8 @@ class Agent:
                 patience.time_rounds(self.round, now)
             if neighbours.notice_silences(now, patience.silence_s):
                 self._opened_at = now - patience.typical_wait_s  # this wait is no guide
+            if neighbours.furthest > self.round + self._lag:  # it is being left behind
+                neighbours.awaited.clear()
         self._greet(self._voice.overdue(now, patience.beacon_s), now)
         if now >= self._tell_at and self.state != "done":
             self._report(now, None)

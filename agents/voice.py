@@ -27,8 +27,11 @@ class Voice:
         wants_offer = phase == "joining" and spec.restarted_at is not None
         for peer in sorted(peers, key=lambda peer: peer.link):
             offers = peer.phase == "joining" and phase != "joining" and round_ > 1
+            # After a resume it is known before it is heard. Naming it then would end the
+            # handshake while its link to this agent may still be down.
+            addressee = peer.incarnation if peer.hello_serial or peer.newest else 0
             hello = Hello(
-                *(spec.node, spec.incarnation, peer.incarnation, self._serial, round_),
+                *(spec.node, spec.incarnation, addressee, self._serial, round_),
                 vectors=[learner.node.w, learner.estimate] if offers and peer.incarnation else [],
                 tally=self._neighbours.tally,
                 phase=phase,
