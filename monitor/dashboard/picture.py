@@ -119,9 +119,8 @@ class Picture:
             self.history.curve(metric, node=node).last(self.round)[1]
             for metric in ("loss" if self.private else "excess_risk", "accuracy")
         )
-        return Node(
-            node, running if state == "learning" else state, self.round, score, accuracy, None
-        )
+        state, scored = running if state == "learning" else state, self.history.round
+        return Node(node, state, min(self.round, scored), score, accuracy, None)
 
     def in_force(self) -> list[Fault]:
         """As of the next round, so that a fault shows at once in a run that is held."""
