@@ -2,12 +2,15 @@
 
 import io
 import tokenize
+from collections.abc import Sequence
 from pathlib import Path
 
 from peergrad.agents.files import replacing
-from peergrad.coordinator.network import Network
+from peergrad.coordinator.network import Name, Network
+from peergrad.experiments.data.encoding import Encoding
 from peergrad.experiments.data.section import MEMORY
 from peergrad.experiments.prepare import Experiment
+from peergrad.learning.model import Model
 from peergrad.learning.plugins import Plugin
 from peergrad.monitor.folder import FORMAT, RunFolder
 
@@ -35,15 +38,21 @@ def keep_inputs(experiment: Experiment, folder: RunFolder) -> None:
 
 
 def keep_model(experiment: Experiment, folder: RunFolder) -> None:
+    names = experiment.graph.network(experiment.scenario.seed, 0).names
+    write_model(folder, experiment.recipe.model, experiment.dataset.encoding, names)
+
+
+def write_model(
+    folder: RunFolder, model: Model, encoding: Encoding | None, names: Sequence[Name]
+) -> None:
     """model.json says how to read the weights in estimates.npz."""
-    model, encoding = experiment.recipe.model, experiment.dataset.encoding
     content = {
         "format": FORMAT,
         "task": model.loss.task,
         "features": model.features,
         "classes": model.classes,
         "encoding": encoding and encoding.model_dump(mode="json"),
-        "nodes": experiment.graph.network(experiment.scenario.seed, 0).names,
+        "nodes": names,
     }
     folder.write_json(folder.path / MODEL, content)
 
