@@ -52,6 +52,7 @@ def reproduce(study: Study) -> None:
         _claim_of_window(study, keys["damped"], horizons["damped"][0]),
     ]
     study.note("printed is the poster's rule, with its hinge's sign mended; damped is ours.")
+    study.note("averaged reports a running mean of the iterates, which one odd sample can't upset.")
     study.note(f"Accuracy is held to that of a centralized learner, {reference:.4f}, less 0.01.")
     if split == "train":
         study.note("Accuracy on the training rows flatters. Give corrected.gz with --test.")
