@@ -81,6 +81,6 @@ def _checked(job: CoordinatorJob, frame: zmq.Frame) -> Register:
         raise MalformedError("the agent belongs to another run")
     if not 0 <= request.node < job.directory.network.nodes:
         raise MalformedError(f"the graph has no node number {request.node}")
-    if keys and frame.get("User-Id") != keys[request.node]:  # type: ignore[arg-type]
+    if keys and frame.get("User-Id") != keys[request.node]:
         raise MalformedError(f"this is not the key of node number {request.node}")
     return request

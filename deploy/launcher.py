@@ -233,9 +233,9 @@ class Launch:
         if node is not None:
             self._directory.addresses[node] = address
         elif name == "coordinator":
-            self._coordinator = Contact(address, keys and keys.public)
+            self._coordinator = Contact(address, keys.public if keys else None)
         else:
-            self._directory.monitor = Contact(address, keys and keys.public)
+            self._directory.monitor = Contact(address, keys.public if keys else None)
             if not self._stopping:
                 self._start_coordinator()
 

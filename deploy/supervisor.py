@@ -63,8 +63,8 @@ class Supervisor:
             while True:
                 self._uplink.tend()
                 for key in self._wait():
-                    if key.data and self._children.get(key.data.name) is key.data:
-                        self._relay(key.data, key.fileobj is key.data.log)
+                    if key.data and (own := self._children.get(key.data.name)) and own is key.data:
+                        self._relay(own, key.fileobj is own.log)
                 for message in self._uplink.receive():  # last, so that the lease is up to date
                     self._obey(message)
                     del message  # or the next child would inherit this one's shard
