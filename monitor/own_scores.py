@@ -41,7 +41,8 @@ class OwnScores:
             self._due_at, where = next_moment(seconds), (roster.round, seconds, 0, "nodes")
             rows = [Metric(*where, None, metric, value) for metric, value in whole.items()]
             for metric in MEASURES:
-                named = zip(self._network.names[:NODES_WITH_ROWS], self.of(metric), strict=False)
+                values = np.where(roster.alive, self.of(metric), np.nan)  # NaN gives no row
+                named = zip(self._network.names[:NODES_WITH_ROWS], values, strict=False)
                 rows += [Metric(*where, name, metric, value) for name, value in named]
             self._folder.add_metrics(rows)
         no_excess = np.full(self._network.nodes, np.nan)

@@ -59,6 +59,10 @@ class Roster:
                 self._log("died", node, role="agent", host=account.host)
 
     @property
+    def alive(self) -> list[bool]:
+        return [node in self.accounts and node not in self._dead for node in range(self._nodes)]
+
+    @property
     def accounted(self) -> list[int]:
         return [node for node, account in self.accounts.items() if account.last]
 
@@ -75,8 +79,9 @@ class Roster:
         """The latest of each node; NaN for the dead."""
         estimates = np.full((self._nodes, size), np.nan)
         for node, account in self.accounts.items():
-            if node not in self._dead and np.shape(account.progress.estimate) == (size,):
-                estimates[node] = account.progress.estimate
+            estimate = account.progress.estimate
+            if node not in self._dead and estimate is not None and estimate.shape == (size,):
+                estimates[node] = estimate
         return estimates
 
     def timing(self) -> dict[str, float]:

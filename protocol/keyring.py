@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, final
 from urllib.parse import quote, unquote
 
 import zmq
@@ -36,6 +36,7 @@ class PublicKeys:
     address: str | None = None  # the coordinator's
 
 
+@final
 @dataclass(frozen=True)
 class Keyring:
     folder: Path

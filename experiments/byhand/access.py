@@ -85,7 +85,8 @@ def _claim(address: Address) -> Address:
                 f"Cannot listen on {address}: the port is in use.\n"
                 "Stop what holds it, or choose another with --listen-address."
             ) from None
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "the name is not known"
+        number = error.errno or 0
+        cause = os.strerror(number) if number > 0 else "the name is not known"
         raise RunError(
             f"Cannot listen on {address}: {cause.lower()}.\nGive --listen-address an address of "
             "this host and a port over 1023. An outer address, as behind NAT, goes in "

@@ -137,7 +137,7 @@ class Desk:
     def _answer(self) -> None:
         *route, frame = self._socket.recv_multipart(copy=False)
         envelope, now = [part.bytes for part in route], time.monotonic()
-        key = str(frame.get("User-Id")) if self._keys else None  # type: ignore[arg-type]
+        key = str(frame.get("User-Id")) if self._keys else None
         reply: object
         try:
             reply = self._reply(unpack(frame.bytes, *_REQUESTS), envelope, key, now)

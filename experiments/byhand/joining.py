@@ -175,7 +175,7 @@ class Joining:
                 notes.ask_all()
             if await readable(self._inbox, KNOCK_S):
                 frame = self._inbox.recv(copy=False)
-                notes.take(frame.buffer, str(frame.get("User-Id")) if encrypted else None)  # type: ignore[arg-type]
+                notes.take(frame.buffer, str(frame.get("User-Id")) if encrypted else None)
 
     def _continuing(self, spec: AgentSpec, briefing: Briefing) -> AgentSpec:
         start, saved = briefing.start or Start(), self._saved

@@ -78,7 +78,7 @@ class Member:
         self.liaison = Liaison(
             self.sockets, access.coordinator, keyring and keyring.public.coordinator
         )
-        self.briefing = saved and saved.briefing
+        self.briefing = saved.briefing if saved else None
         self.run = saved.briefing.run if saved else ""  # once it has begun
         self.restarted = saved is not None
         self.at_work = False

@@ -10,14 +10,14 @@ from peergrad.agents.files import replacing, writing
 from peergrad.coordinator.network import Name
 from peergrad.experiments.byhand.charters import digest
 from peergrad.experiments.data.encoding import Encoding
-from peergrad.experiments.keepsakes import MODEL
+from peergrad.experiments.keepsakes import write_model
 from peergrad.experiments.prepare import Experiment
 from peergrad.experiments.recipes import build_recipe
 from peergrad.experiments.scenario import Scenario
 from peergrad.experiments.scenario.plugins import is_plugin, read_plugin
 from peergrad.learning.model import Model
 from peergrad.learning.recipe import ENDLESS, Recipe
-from peergrad.monitor.folder import FORMAT, RunFolder
+from peergrad.monitor.folder import RunFolder
 
 
 def last_round(scenario: Scenario) -> int:
@@ -56,17 +56,9 @@ def files_digest(scenario: Scenario, experiment: Experiment | None = None) -> st
 def save_model(
     folder: RunFolder, model: Model, encoding: Encoding | None, names: Sequence[Name]
 ) -> None:
-    content = {
-        "format": FORMAT,
-        "task": model.loss.task,
-        "features": model.features,
-        "classes": model.classes,
-        "encoding": encoding and encoding.model_dump(mode="json"),
-        "nodes": names,
-    }
     with writing(folder.path):
         folder.path.mkdir(parents=True, exist_ok=True)
-    folder.write_json(folder.path / MODEL, content)
+    write_model(folder, model, encoding, names)
 
 
 def save_estimates(folder: RunFolder, estimates: dict[str, Any]) -> None:

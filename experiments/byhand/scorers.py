@@ -69,7 +69,8 @@ class OfSharedData:
         """Without the overlaps of nodes that went back to a checkpoint."""
         joined: list[Ranges] = []
         for ranges in self.keeper.consumed.ranges:
-            joined.append(own := [])
+            own: Ranges = []
+            joined.append(own)
             for start, stop in sorted(ranges):
                 if own and start <= own[-1][1]:
                     start, stop = own[-1][0], max(stop, own.pop()[1])

@@ -35,7 +35,7 @@ class Teller:
         private_encoding: Encoding | None,
     ) -> None:
         self._member, self._runtime, self._supply, self._logbook = member, runtime, supply, logbook
-        self._encoding = private_encoding and private_encoding.model_dump_json()
+        self._encoding = private_encoding.model_dump_json() if private_encoding else None
         self._address: str | None = None
         self._socket: Socket | None = None
         self._told_at = -math.inf
@@ -84,7 +84,11 @@ class Teller:
         agent, member = self._runtime.agent, self._member
         progress = Progress(
             *(agent.spec.node, state, agent.round, agent.seconds(time.monotonic())),
-            *(replace(agent.neighbours.traffic), [], np.zeros(0), np.arange(0), np.zeros(0)),
+            traffic=replace(agent.neighbours.traffic),
+            consumed=[],
+            clocks=np.zeros(0),
+            traced_rounds=np.arange(0),
+            trace=np.zeros(0),
             estimate=None if state == "joining" else agent.estimate,
         )
         wanted = member.briefing and member.briefing.encoding_wanted

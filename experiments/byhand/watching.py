@@ -176,7 +176,7 @@ class Watch:
                     break
                 except MalformedError:
                     continue
-                self._take(message, str(frame.get("User-Id")) if self._keys else None)  # type: ignore[arg-type]
+                self._take(message, str(frame.get("User-Id")) if self._keys else None)
 
     def _take(self, message: Report | Account | Notice, key: str | None) -> None:
         member, nodes, now = self._member, range(self._scorer.network.nodes), time.monotonic()
