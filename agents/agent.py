@@ -32,6 +32,7 @@ from peergrad.protocol.messages import (
     Snapshot,
     State,
     Steer,
+    Traffic,
 )
 
 LAG_EXCHANGES = 16  # a neighbour further behind is not waited for; one further ahead is joined
@@ -216,7 +217,7 @@ class Agent:
             if self.round >= self._next_mark:
                 self._report(now, self.estimate)
             if self.round >= self._next_checkpoint:
-                self._tell(now)
+                self._tell(now, traffic=self.neighbours.traffic_until(self.round))
                 self.said.append(self.snapshot(now))
             self._plan_reports()
         if self._pacing.times_restarts(self.round):
@@ -257,6 +258,7 @@ class Agent:
                 patience.time_rounds(self.round, now)
             if neighbours.notice_silences(now, patience.silence_s):
                 self._opened_at = now - patience.typical_wait_s  # this wait is no guide
+                patience.gave_up()
             if neighbours.furthest > self.round + self._lag:  # it is being left behind
                 neighbours.awaited.clear()
         self._greet(self._voice.overdue(now, patience.beacon_s), now)
@@ -289,12 +291,12 @@ class Agent:
         when = (self.round, self.seconds(now), self._stepper.journal.recent)
         self.said.append(Report(*who, self.state, *when, links, estimate, self._supply.scores()))
 
-    def _tell(self, now: float, last: bool = False) -> None:
+    def _tell(self, now: float, last: bool = False, traffic: Traffic | None = None) -> None:
         self._tell_at = now + self._patience.beacon_s
         if self.spec.accounted:
             estimate = self.estimate if last and self.state != "joining" else None
             when = (self.round, self.seconds(now))
-            traffic = self.neighbours.traffic
+            traffic = traffic or self.neighbours.traffic
             self.said.append(self._stepper.journal.progress(self.state, *when, traffic, estimate))
 
     def snapshot(self, now: float) -> Snapshot:

@@ -9,6 +9,7 @@ The rules that it keeps:
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -196,6 +197,11 @@ class Neighbours:
         """This agent was not listening for a while, which is no fault of its neighbours'."""
         for peer in self.peers:
             peer.heard_at = min(peer.heard_at + seconds, now)
+
+    def traffic_until(self, round_: int) -> Traffic:
+        """Without the estimates of later rounds, which a resumed run sends again."""
+        early = sum(frame.round > round_ for peer in self.peers for _, frame in peer.waiting)
+        return replace(self.traffic, delivered=self.traffic.delivered - early)
 
     @property
     def isolated(self) -> bool:

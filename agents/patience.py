@@ -40,11 +40,15 @@ class Patience:
         elif self._short_wait_s > SHORTEST_PROBE_S / 2:
             self._short_wait_s *= 0.84
 
+    def gave_up(self) -> None:
+        """A deadline ran out, which says nothing of how long rounds take."""
+        self._timed = None
+
     @property
     def round_s(self) -> float:
         """What a round has lately taken. A median, so that a stall doesn't count."""
         times_s = sorted(self._round_times_s)
-        return times_s[(len(times_s) - 1) // 2] if times_s else 0.0
+        return min(times_s[(len(times_s) - 1) // 2], _FIRST_GUESS_S) if times_s else 0.0
 
     @property
     def silence_s(self) -> float:

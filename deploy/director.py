@@ -15,6 +15,7 @@ from peergrad.protocol.weather import NodeWeather
 Standing = State | Literal["starting", "down", "dead"]
 Log = Callable[..., None]  # the event's name, then the node's number and any details
 _RUNNING = ("starting", "joining", "learning", "crashed")
+_WAKING_S = 1.0  # for a paused node to notice that its pause is over
 
 
 class Director:
@@ -130,13 +131,20 @@ class Director:
             if standing in _RUNNING and not (done and now - heard_at > self._unheard_s):
                 return None
         if done:
-            return "finished"
+            return None if self._may_wake(now) else "finished"
         return None if self._may_recover(now) else "failed"
+
+    def _may_wake(self, now: float) -> bool:
+        """A node may learn that its pause is over only from a neighbour's last word."""
+        if self.ended_at is None or now - self.ended_at > _WAKING_S:
+            return False
+        paused = self._weather.under("pause", *self.moment(now))
+        return any(own == "paused" and not paused[k] for k, own in enumerate(self.standings))
 
     def _may_recover(self, now: float) -> bool:
         if "paused" not in self.standings and "down" not in self.standings:
             return False
-        seconds = self.seconds(now) - 1  # a paused node needs a moment to notice
+        seconds = self.seconds(now) - _WAKING_S
         return self.attended or any(
             span.in_seconds and (span is fault.mean_up or span.value > seconds)
             for fault in (hazard.fault for hazard in self._weather.hazards)

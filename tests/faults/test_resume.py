@@ -107,4 +107,5 @@ def test_a_full_disk_and_then_a_damaged_checkpoint_lose_nothing(tmp_path, unbrok
     newer.unlink()
     resume(out)
     np.testing.assert_allclose(estimates(out), estimates(unbroken), rtol=0, atol=1e-12)
-    assert summary(out)["messages"]["sent"] == 8 * 400
+    messages = summary(out)["messages"]
+    assert messages["sent"] == messages["delivered"] == 8 * 400

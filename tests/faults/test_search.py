@@ -15,7 +15,7 @@ from peergrad.learning.algorithms.base import Links
 from peergrad.learning.algorithms.flow_diffusion import FlowDiffusion
 from peergrad.learning.learner import Learner
 
-SEEDS = [*range(36), 47, 52, 1549]  # the last three once found bugs
+SEEDS = [*range(32), 47, 52, 432, 452, 711, 1549]  # the last six are known to be hard
 TAKE, RECEIVE, COMBINE = Peer.take, Neighbours.receive, FlowDiffusion.combine
 
 
