@@ -12,7 +12,9 @@ STORM = """[{kind = "loss", probability = 0.2}, {kind = "delay", min = "5ms", ma
     {kind = "crash", nodes = [3], start = "3s", end = "6s"}]"""
 PACE = 100
 STRIKE_S = 3.0
-CUT = f'[{{kind = "partition", nodes = [1], silent = true, start = "{STRIKE_S}s"}}]'
+# The node that is cut off dies near the end, so that the run's time is its neighbours' time.
+CUT = f"""[{{kind = "partition", nodes = [1], silent = true, start = "{STRIKE_S}s"}},
+    {{kind = "crash", nodes = [1], start = "14s"}}]"""
 WARM_UP_S = 6.0  # after the strike, for the queues to fill
 
 
