@@ -53,7 +53,7 @@ class Roll:
         self._heard_at: dict[int, float] = {}
         self._rivals: dict[int, tuple[str, float]] = {}  # a session, and when it first asked
         self._born_at = self._newcomer_at = self._active_at = self._agent_at = now
-        self._expects_monitor = False
+        self._first_asked_at: dict[int, float] = {}
         self._accounted: set[int] = set()
         self._exhausted: set[int] = set()
         for member in record.members.values():
@@ -67,7 +67,7 @@ class Roll:
 
     def expect(self, node: int, now: float) -> None:
         """It has asked for the charter, and is reading its data."""
-        self._expects_monitor |= node == MONITOR
+        self._first_asked_at.setdefault(node, now)
         self._newcomer_at = now
 
     def check_in(self, new: CheckIn, now: float) -> Wait | Refusal | Dismissal | None:
@@ -165,11 +165,12 @@ class Roll:
         record = self.record
         if record.begun:
             return False
-        missing, patience_s = self.missing(now), self._patience_s
-        if missing == [MONITOR] and not self._expects_monitor:
-            patience_s = min(patience_s, MONITOR_PATIENCE_S)
+        missing, due_at = self.missing(now), self._newcomer_at + self._patience_s
+        if missing == [MONITOR] and MONITOR not in self._first_asked_at:
+            last_start = max(self._first_asked_at.values(), default=self._born_at)
+            due_at = min(due_at, last_start + MONITOR_PATIENCE_S)
         present = set(range(self.network.nodes)) - set(missing)
-        if not present or (missing and now - self._newcomer_at < patience_s):
+        if not present or (missing and now < due_at):
             return False
         trees = []
         for node in sorted(present):

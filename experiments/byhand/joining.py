@@ -38,8 +38,10 @@ SHORT_START_S = 3.0  # for neighbours that may well be absent
 
 
 async def take_part(options: Options, name: str | None, data: str | None, out: Path | None) -> int:
-    if data not in (None, STDIN) and not Path(str(data)).exists():
-        raise InputError(f"--data {data}: there is no such file. For standard input, give -.")
+    if data not in (None, STDIN) and not Path(str(data)).is_file():
+        raise InputError(f"--data {data} is not a file. For a stream, pipe it in and give -.")
+    if out and out.is_file():
+        raise InputError(f"{out} is a file. Give --out a folder.")
     access = Access(options)
     member = Member(options, access, _own_name(name, access))
     with member.sockets:

@@ -72,6 +72,14 @@ def test_an_agent_that_is_still_reading_is_waited_for(roll):
         assert not roll.begin_if_due(now)
 
 
+def test_a_monitor_that_gives_no_sign_is_not_waited_for_long(roll):
+    for now in (0, 4, 6):
+        for node in range(4):
+            roll.expect(node, now)
+            roll.check_in(visit(node), now)
+        assert roll.begin_if_due(now) == (now == 6)
+
+
 def test_a_place_passes_on_only_when_its_holder_is_silent(roll):
     roll.check_in(visit(1), 0)
     assert roll.check_in(visit(1, "second"), 1) == Wait()
