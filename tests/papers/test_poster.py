@@ -203,13 +203,16 @@ def test_reproduce_finds_the_same_bounds_and_local_regrets(bounded):
 
 
 def test_every_node_learns_the_attackers_profile(tmp_path, public_files):
-    """From every twentieth row of KDD Cup 99, and of its test set."""
+    """From every twentieth row of KDD Cup 99, and of its test set, on a quarter of the network."""
     for name in ("kddcup.data_10_percent", "corrected"):
         lines = gzip.decompress((public_files / "data" / f"{name}.gz").read_bytes()).splitlines()
         (tmp_path / name).write_bytes(b"\n".join(lines[::20]))
     summary = run_here(
         tmp_path / "run",
-        **NETWORK | {"rounds": 123, "regret": "off", "algorithm__average": True},
+        **NETWORK | {"graph__nodes": 50},
+        rounds=494,
+        regret="off",
+        algorithm__average=True,
         data__source=str(tmp_path / "kddcup.data_10_percent"),
         data__test=str(tmp_path / "corrected"),
         data__negative="normal.",

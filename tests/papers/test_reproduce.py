@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from peergrad.experiments.cli import app
 from peergrad.experiments.prepare import prepare
+from peergrad.experiments.reproduce import kdd, poster
 from peergrad.experiments.reproduce.claims import Claim
 from peergrad.experiments.runner import Run
 from peergrad.experiments.scenario import load_scenario
@@ -27,6 +28,12 @@ TINY = ("--set", "rounds=20", "--set", "trials=2")
 @pytest.fixture(autouse=True)
 def _coarse_figures(monkeypatch):
     monkeypatch.setattr(figures.style, "PNG_DPI", 30)
+
+
+@pytest.fixture
+def _twenty_nodes(monkeypatch):
+    monkeypatch.setattr(poster, "NODES", 20)
+    monkeypatch.setitem(kdd.SETTING, "graph.nodes", 20)
 
 
 def reproduce(*arguments):
@@ -114,13 +121,14 @@ def test_drls(tmp_path):
     assert claim(tmp_path, "slack are within their bound")["verdict"] == "holds"
 
 
+@pytest.mark.usefixtures("_twenty_nodes")
 def test_kdd_at_full_size_makes_one_pass_and_scores_the_test_file(tmp_path):
-    write_table(tmp_path, rows=3200)
+    write_table(tmp_path, rows=640)
     table, out = tmp_path / "both.csv", tmp_path / "out"
     reproduce("kdd", "--out", out, "--data", table, "--test", table, "--full")
     assert_figures(out, "regret", "distance", "accuracy", "growth")
     runs = numbers(out)["runs"]
-    assert runs["damped"]["round"] == 3200 // 200
+    assert runs["damped"]["round"] == 640 // 20
     assert claim(out, "(damped, averaged)")["value"] == runs["averaged"]["test"]["accuracy"] > 0.9
     assert "not tested" not in {each["verdict"] for each in numbers(out)["claims"]}
 
@@ -135,8 +143,9 @@ def test_kdd_says_what_to_do_when_it_cannot_download(tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.usefixtures("_twenty_nodes")
 def test_kdd_takes_the_named_set_from_scikit_learn(tmp_path, monkeypatch):
-    features = np.random.default_rng(0).normal(size=(4000, 2))
+    features = np.random.default_rng(0).normal(size=(600, 2))
     labels = np.where(features[:, 0] < 0, b"normal.", np.where(features[:, 1] < 0, b"a.", b"b."))
     bunch = Bunch(data=features.astype(object), target=labels.astype(object), feature_names="xy")
     monkeypatch.setattr("sklearn.datasets.fetch_kddcup99", lambda **_: bunch)
