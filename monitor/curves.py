@@ -1,5 +1,6 @@
 """Estimates into the rows of metrics.csv."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -69,9 +70,12 @@ class Curves:
 
 
 def theory_of(
-    trial: Trial, objective: Objective, curvature_of: Callable[[], Curvature | str]
+    trial: Trial,
+    objective: Objective,
+    curvature_of: Callable[[], Curvature | str],
+    until: float = math.inf,
 ) -> Prediction:
-    """What the theory says of this trial without its faults, at each of its marks."""
+    """What the theory says of this trial without its faults, at its marks up to a round."""
     recipe, network = trial.recipe, trial.network
     if recipe.algorithm_name not in ("diffusion", "flow-diffusion"):
         return Prediction.none("the theory is about diffusion")
@@ -86,9 +90,8 @@ def theory_of(
     small = network.nodes <= MAX_THEORY_SIZE
     eigenvalues = spectrum.eigenvalues(network) if network.symmetric and small else None
     error = trial.initial - objective.optimum
-    return predict(
-        curvature, recipe.step, eigenvalues, spectrum.perron(network), error, [*trial.marks]
-    )
+    marks = [mark for mark in trial.marks if mark <= until] or [1]
+    return predict(curvature, recipe.step, eigenvalues, spectrum.perron(network), error, marks)
 
 
 def theory_rows(trial: Trial, prediction: Prediction) -> Iterator[Metric]:

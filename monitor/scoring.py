@@ -76,7 +76,7 @@ class Scorer:
         objective, alive = self.objective, ~np.isnan(estimates[:, 0])
         if not recipe.lockstep and recipe.shared_clock and ending.consumed.counts.any():
             objective = objective_of(recipe.model, trial.deal, ending.consumed.counts)
-        second_eigenvalue, prediction = self._of_graph(trial)
+        second_eigenvalue, prediction = self._of_graph(trial, ending.round)
         rows = [*theory_rows(trial, prediction)]
         baseline = ending.baseline or self._replay(trial, ending, rows)
         excess = objective.excess(estimates, step)
@@ -127,10 +127,11 @@ class Scorer:
             values, {"nodes": estimates, "alone": alone, "centralized": baseline.centralized}
         )
 
-    def _of_graph(self, trial: Trial) -> tuple[float, Prediction]:
+    def _of_graph(self, trial: Trial, until: int) -> tuple[float, Prediction]:
+        """What is kept serves later trials, since one that ends early is the last."""
         known = self._spectra
         if not (known and known[0] is trial.network and np.array_equal(known[1], trial.initial)):
-            prediction = theory_of(trial, self.objective, lambda: self._curvature)
+            prediction = theory_of(trial, self.objective, lambda: self._curvature, until)
             second = spectrum.second_eigenvalue(trial.network)
             known = self._spectra = trial.network, trial.initial, second, prediction
         return known[2:]

@@ -11,7 +11,7 @@ from peergrad.learning.plugins import Plugin
 MAX_SOURCE_BYTES = 1 << 20
 
 _STATE = ("node_vectors", "node_counts", "link_vectors", "link_counts")
-_RESERVED = {"w", "heard", "age", *Links.__annotations__, *vars(Links)}
+_RESERVED = {"w", "heard", "age", "lag", *Links.__annotations__, *vars(Links)}
 
 
 def is_plugin(name: str | None) -> bool:
