@@ -1,9 +1,9 @@
 """An agent whose samples come when they come."""
 
-from collections.abc import Callable
-
 from peergrad.agents.agent import Agent
-from peergrad.agents.spec import AgentSpec, Supply
+from peergrad.agents.own_data import Backlog, OwnSupply
+from peergrad.agents.spec import AgentSpec
+from peergrad.learning.recipe import ENDLESS
 from peergrad.protocol.messages import Neighbourhood
 
 LOOK_S = 0.05  # between two looks for a new sample
@@ -17,16 +17,12 @@ class RestingAgent(Agent):
     """
 
     def __init__(
-        self,
-        spec: AgentSpec,
-        hood: Neighbourhood,
-        supply: Supply,
-        address: str,
-        now: float,
-        has_sample: Callable[[], bool],
+        self, spec: AgentSpec, hood: Neighbourhood, supply: OwnSupply, address: str, now: float
     ) -> None:
         super().__init__(spec, hood, supply, address, now)
-        self._has_sample = has_sample
+        self._arrivals = supply.arrivals
+        # A node that is cut off goes slowly, to save its rounds and rows. A stream cannot wait.
+        self._hurries = isinstance(supply.arrivals, Backlog) and spec.recipe.rounds == ENDLESS
         self._rest_s, self._rest_until, self._resting = SHORTEST_REST_S, now, False
         self._samples_known = 0
 
@@ -37,7 +33,7 @@ class RestingAgent(Agent):
             self.wake_at = max(self.wake_at, min(self._rest_until, now + LOOK_S))
 
     def _next_step(self, now: float) -> None:
-        if self._has_sample():
+        if self._arrivals.ready:
             self._rest_s = SHORTEST_REST_S
         elif self._neighbours_moved() or now >= self._rest_until:
             self._rest_s = min(1.5 * self._rest_s, LONGEST_REST_S)
@@ -46,6 +42,8 @@ class RestingAgent(Agent):
             return
         self._rest_until = now + self._rest_s
         super()._next_step(now)
+        if self._hurries:
+            self._pacing.hurry()
 
     def _neighbours_moved(self) -> bool:
         tally = self.neighbours.tally

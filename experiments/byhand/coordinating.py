@@ -199,7 +199,9 @@ class Desk:
         old = roll.record.members.get(node)
         if objection := roll.check_in(new, now):
             if reason := getattr(objection, "reason", None):
-                log.warning("refused %s on %s: %s", roll.title(node), new.host, reason)
+                log.warning(
+                    "refused %s on %s: %s", roll.title(node), new.host, reason.split("\n")[0]
+                )
             return objection
         self._routes[node] = route
         arrived = not old or old.session != new.session

@@ -60,14 +60,12 @@ class Work:
     ) -> None:
         self._member, self._supply, self._notes = member, supply, notes
         self._saved, self._folder = saved, model_folder
-        self._arrivals = arrivals = supply.arrivals if isinstance(supply, OwnSupply) else None
+        self._arrivals = supply.arrivals if isinstance(supply, OwnSupply) else None
         self._runtime = runtime = Runtime(
             spec, hood, supply, member.sockets, inbox, member.address, self._hear, owns_loop=True
         )
-        if arrivals:
-            runtime.agent = RestingAgent(
-                spec, hood, supply, member.address, time.monotonic(), lambda: arrivals.ready
-            )
+        if isinstance(supply, OwnSupply):
+            runtime.agent = RestingAgent(spec, hood, supply, member.address, time.monotonic())
         self._agent = agent = runtime.agent
         agent.receive = notes.before(agent.receive)  # type: ignore[assignment]
         agent.neighbours.traffic = saved.traffic
