@@ -270,7 +270,7 @@ class Agent:
 
     def _greet(self, peers: list[Peer] | set[Peer], now: float) -> None:
         if peers and self.state in ("joining", "learning", "done"):
-            phase: Phase = self.state  # type: ignore[assignment]
+            phase: Phase = self.state
             self.outbox += self._voice.hellos(peers, phase, self.round, self.seconds(now), now)
         self.neighbours.asking.difference_update(list(peers))
 

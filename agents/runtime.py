@@ -40,7 +40,7 @@ FRAMES_PER_DRAIN = 256  # a flood must not keep an agent from stepping
 _BLOCK_MS = 10
 _NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
 _NO_LINK = ("", None)
-_send = zmq.backend.Socket.send  # without the wrapper for draft socket types
+_send: Callable[..., object] = zmq.backend.Socket.send  # without the wrapper for draft socket types
 
 
 def frame_limit(spec: AgentSpec, nodes: int) -> int:
@@ -80,7 +80,7 @@ class Runtime:
     def report_to(self, monitor: Contact | None) -> None:
         if self._monitor:
             self._monitor.close()
-        self._monitor = monitor and self._sockets.connect(zmq.PUB, monitor, self._limit)
+        self._monitor = self._sockets.connect(zmq.PUB, monitor, self._limit) if monitor else None
 
     async def run(self) -> None:
         """Until `stop`, or until a fault crashes the node."""
@@ -166,7 +166,7 @@ class Runtime:
     def _receive(self, flags: int) -> None:
         if self._encrypted or self._large:
             frame = self._inbox.recv(flags, copy=False)
-            key = str(frame.get("User-Id")) if self._encrypted else None  # type: ignore[arg-type]
+            key = str(frame.get("User-Id")) if self._encrypted else None
             self.agent.receive(frame.buffer if self._large else frame.bytes, time.monotonic(), key)
         else:
             self.agent.receive(self._inbox.recv(flags), time.monotonic())

@@ -43,7 +43,7 @@ class Learner:
     @property
     def estimate(self) -> Array:
         """What the node reports: its running average if the step rule has one, or its iterate."""
-        return self.node._average if self._averages else self.node.w  # type: ignore[no-any-return]
+        return self.node._average if self._averages else self.node.w
 
     def adapt(self, tick: Tick) -> None:
         self.algorithm.adapt(self.node, self.links, tick)

@@ -18,7 +18,7 @@ NODES_WITH_ROWS = 256  # and in the first trial only, to keep the file small
 
 
 def living(estimates: Array) -> Array:
-    return estimates[~np.isnan(estimates[:, 0])]  # type: ignore[no-any-return]
+    return estimates[~np.isnan(estimates[:, 0])]
 
 
 class Curves:
@@ -97,7 +97,7 @@ def theory_of(
 def theory_rows(trial: Trial, prediction: Prediction) -> Iterator[Metric]:
     for learner, curve in (("theory", prediction.theory), ("paper", prediction.paper)):
         for mark, value in zip(trial.marks, () if curve is None else curve, strict=False):
-            yield Metric(mark, None, trial.number, learner, None, "excess_risk", value)
+            yield Metric(mark, None, trial.number, learner, None, "excess_risk", float(value))
 
 
 def regret_rows(trial: Trial, regret: Regret) -> Iterator[Metric]:

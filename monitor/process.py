@@ -64,7 +64,7 @@ def drain(socket: Socket, run: str, keys: list[str] | None, keeper: Scorekeeper)
         except MalformedError:
             continue
         sender = keys and keys[report.node % len(keys)]
-        if report.run == run and (not keys or frame.get("User-Id") == sender):  # type: ignore[arg-type]
+        if report.run == run and (not keys or frame.get("User-Id") == sender):
             keeper.add(report, time.monotonic())
     return False
 

@@ -33,7 +33,9 @@ class Scorekeeper:
         node, estimate = report.node, report.estimate
         if not (0 <= node < len(self.reports) and 0 <= report.round <= self._marks.rounds):
             return False
-        if report.links.shape[1:] != (7,) or np.shape(estimate) not in ((), (self._size,)):
+        if report.links.shape[1:] != (7,):
+            return False
+        if estimate is not None and estimate.shape != (self._size,):
             return False
         if (last := self.reports[node]) and last.incarnation > report.incarnation:
             return False

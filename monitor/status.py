@@ -31,7 +31,7 @@ class StatusBoard:
         then, round_then = self._recent[0]
         unheard, nodes = keeper.unheard(now), []
         for node, report in enumerate(keeper.reports):
-            state = report.state if report else "starting"
+            state: str = report.state if report else "starting"
             if state == "crashed" or (report and unheard[node]):
                 state = "dead"
             heard = report and state in ("learning", "done") and int(report.links[:, 1].sum())

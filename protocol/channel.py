@@ -21,7 +21,7 @@ class Splitter:
     """Finds the messages in a stream that arrives in pieces of any size."""
 
     def __init__(self) -> None:
-        self._expect(LENGTH.size, is_length=True)
+        self._blob, self._filled, self._is_length = bytearray(LENGTH.size), 0, True
 
     def feed(self, data: Bytes) -> Iterator[bytearray]:
         """The messages that these bytes complete."""

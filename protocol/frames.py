@@ -147,8 +147,9 @@ class Codec:
                 vectors = self._read(data, offset, self._vectors, self._dtype)
                 return Estimate(sender, incarnation, addressee, serial, round_, vectors, tally, own)
             vectors = self._read(data, offset, 2, _FLOAT64) if offset != len(data) else []
-            who = (sender, incarnation, addressee)
-            return Hello(*who, serial, round_, vectors, tally, *_greeting(kind, *own))
+            numbers = (sender, incarnation, addressee, serial, round_)
+            phase, address, asks, seconds = _greeting(kind, *own)
+            return Hello(*numbers, vectors, tally, phase, address, asks, seconds)
         except (ValueError, TypeError, struct.error) as error:
             raise MalformedError(str(error) or type(error).__name__) from error
 

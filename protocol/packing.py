@@ -80,7 +80,7 @@ def _one_of(hints: tuple[Any, ...], value: Any, arrays: memoryview) -> Any:
         if tag == "array" and origin is np.ndarray:
             return _array(value, arrays)
         if is_dataclass(hint) and tag == getattr(hint, "__name__", None):
-            known = _hints(hint)  # unknown keys are skipped: a later version may add some
+            known = _hints(origin)  # unknown keys are skipped: a later version may add some
             given = {key: _one_of(known[key], value[key], arrays) for key in known if key in value}
             return origin(**given)
         if origin is Literal and value in get_args(hint):

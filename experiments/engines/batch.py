@@ -64,9 +64,8 @@ class Batch:
             first.faults, first.deal.seed, numbers, np.tile(nodes, len(trials))
         )
         self._down = self._idle = np.zeros(len(feeds), dtype=bool)
-        self._changes: list[
-            tuple[int, int]
-        ] = []  # a node, and the step at which it stops or starts
+        # A node, and the step at which it stops or starts.
+        self._changes: list[tuple[int, int]] = []
         self._traced = {int(at): place for place, at in enumerate(first.regret_plan.rounds)}
         self._played = np.full((2, len(self._traced), *self._shape), np.nan)  # nodes, then alone
 
@@ -110,7 +109,8 @@ class Batch:
         if (returning := self._down & ~crashed).any():
             crashed = crashed | (returning & ~self._restart(returning))
         idle = crashed | self._weather.under("pause", self.round, 0.0)
-        self._changes += [(node, self.round - 1) for node in np.flatnonzero(idle != self._idle)]
+        changed = np.flatnonzero(idle != self._idle).tolist()
+        self._changes += [(node, self.round - 1) for node in changed]
         self._down, self._idle = crashed, idle
         return ~idle if idle.any() else None
 

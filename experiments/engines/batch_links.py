@@ -38,10 +38,10 @@ class BatchLinks(Links):
         return values.take(self.near, axis=0) if np.ndim(values) else values
 
     def total(self, values: Array) -> Array:
-        return self._sum @ values
+        return np.asarray(self._sum @ values)
 
     def _weighted_total(self, values: Array) -> Array:
-        return self._weighted_sum @ values
+        return np.asarray(self._weighted_sum @ values)
 
 
 def longest_delay(trial: Trial) -> int:
