@@ -195,7 +195,7 @@ class Agent:
         self.round = min(int(tally.sum()) // len(tally), self._recipe.rounds)
         lags = [max(self.round - peer.used_round, 0) for peer in neighbours.peers]
         inbox.lag = np.array(lags, dtype=np.float64)[:, None]
-        self.learner.combine(inbox, tick, max(int(tally[self.spec.node]), 1))
+        self.learner.combine(inbox, tick, max(self._stepper.steps, 1))
         if neighbours.turn % self._recipe.local_steps == 0:
             self._send(now)
         self._patience.measure(0.0)

@@ -7,7 +7,7 @@ from peergrad.agents.spec import AgentSpec
 from peergrad.learning.algorithms.base import Inbox
 from peergrad.learning.arrays import Array, Ints
 from peergrad.learning.learner import ZERO, Learner
-from peergrad.protocol.frames import Codec, Estimate
+from peergrad.protocol.frames import Codec, Estimate, tally_length
 
 
 class Exchange:
@@ -19,7 +19,8 @@ class Exchange:
         self._count_homes = [(learner.home(name), name) for name in self._counts]
         self._serial = 0
         shape = (recipe.model.size, len(self._vectors), len(self._counts))
-        self.codec = Codec(spec.run, *shape, recipe.float32, 0 if recipe.lockstep else nodes)
+        tally = 0 if recipe.lockstep else tally_length(nodes)
+        self.codec = Codec(spec.run, *shape, recipe.float32, tally)
         nothing = [np.zeros(recipe.model.size)] * len(self._vectors)
         self._nothing = Estimate(0, 0, 0, 0, 0, nothing, None, [0.0] * len(self._counts))
 

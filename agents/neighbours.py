@@ -16,7 +16,7 @@ import numpy as np
 from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec
 from peergrad.learning.arrays import Array, Ints
-from peergrad.protocol.frames import Codec, Estimate, Hello
+from peergrad.protocol.frames import Codec, Estimate, Hello, tally_length
 from peergrad.protocol.gate import Fate, Gate, garbled
 from peergrad.protocol.messages import Neighbourhood, Traffic
 from peergrad.protocol.packing import Bytes, MalformedError
@@ -43,7 +43,9 @@ class Neighbours:
         self._by_number = {peer.number: peer for peer in self.peers}
         self.gate = Gate(spec.seed, spec.trial, spec.node, hood.neighbours, spec.recipe.lockstep)
         self.traffic = Traffic()
-        self.tally: Ints | None = None if spec.recipe.lockstep else np.zeros(hood.nodes, np.int64)
+        self.tally: Ints | None = None
+        if not spec.recipe.lockstep:
+            self.tally = np.zeros(tally_length(hood.nodes), np.int64)
 
         # The agent keeps these up to date.
         self.turn = 0  # the last round that it finished; in async mode, its own count

@@ -20,7 +20,7 @@ from peergrad.agents.outages import Outages
 from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec, Supply
 from peergrad.learning.errors import RunError
-from peergrad.protocol.frames import LARGE_BYTES
+from peergrad.protocol.frames import LARGE_BYTES, tally_length
 from peergrad.protocol.messages import (
     Contact,
     Neighbourhood,
@@ -47,7 +47,7 @@ def frame_limit(spec: AgentSpec, nodes: int) -> int:
     """What to bind an agent's socket with, before the agent exists."""
     recipe = spec.recipe
     vectors = max(len(recipe.algorithm.sends), 2)
-    return 2048 + 8 * (vectors * recipe.model.size + (0 if recipe.lockstep else nodes))
+    return 2048 + 8 * (vectors * recipe.model.size + (0 if recipe.lockstep else tally_length(nodes)))
 
 
 class Runtime:

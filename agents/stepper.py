@@ -7,6 +7,7 @@ from peergrad.agents.spec import AgentSpec, Supply
 from peergrad.learning.algorithms.base import Links, Tick
 from peergrad.learning.arrays import Ints
 from peergrad.learning.learner import DIVERGED_SQUARED_NORM, Learner
+from peergrad.protocol.frames import tally_length
 from peergrad.protocol.messages import Neighbourhood
 
 # Until the gossip has spread, the shared clock runs far behind and its steps are far too long.
@@ -21,6 +22,11 @@ class Stepper:
         links = Links(np.array(hood.weights, dtype=np.float64), sign, spec.laplacian_radius)
         self.learner = Learner(spec.recipe, spec.initial, links)
         self.journal = Journal(spec)
+        self.steps = 0  # in async mode, those that had a sample
+        # A shared entry of the tally holds the count of the fastest of its nodes.
+        self._entry = spec.node * tally_length(hood.nodes) // hood.nodes
+        self._shares_entry = tally_length(hood.nodes) < hood.nodes
+        self._recovers_count = not self._shares_entry or bool(spec.restarted_at or spec.snapshot)
 
     def adapt_in_round(self, round_: int) -> Tick:
         recipe, learner = self._recipe, self.learner
@@ -33,10 +39,13 @@ class Stepper:
 
     def adapt_by_tally(self, tally: Ints) -> Tick:
         """An async step, which counts itself in the `tally` if it had a sample."""
-        recipe, learner, node = self._recipe, self.learner, self._spec.node
-        step = int(tally[node])
+        recipe, learner = self._recipe, self.learner
+        step, known = self.steps, int(tally[self._entry])
+        if self._recovers_count:
+            step, self._recovers_count = max(step, known), not self._shares_entry
         samples = self._supply.take(step, learner.estimate)
-        own = tally[node] = step + (samples is not None)
+        own = self.steps = step + (samples is not None)
+        tally[self._entry] = max(own, known)
         clock = max(int(tally.sum()) / len(tally), min(own, OWN_CLOCK_STEPS), 1)
         if samples is not None:
             self.journal.record(step, clock, learner.node.w)

@@ -19,8 +19,8 @@ def _footprints(launcher, events) -> dict[str, tuple[float, int]]:
 
 def soak(_: Bench) -> None:
     crashes = [
-        f'{{kind="crash", nodes=[{1 + k % (NODES - 1)}], start="{30 * k + 15}s", end="{30 * k + 20}s"}}'
-        for k in range(2 * MINUTES)
+        f'{{kind="crash", nodes=[{1 + k % (NODES - 1)}], start="{at}s", end="{at + 5}s"}}'
+        for k, at in enumerate(range(15, 60 * MINUTES, 30))
     ]
     links = ['{kind="loss", probability=0.1}', '{kind="delay", min="5ms", max="20ms"}']
     keys = {

@@ -46,7 +46,7 @@ def cores() -> int:
 
 
 def frame_bytes(recipe: Recipe) -> int:
-    """In lock-step. An async frame also has 8 bytes for each node of the network."""
+    """In lock-step. An async frame also has its tally, of at most 2 kB."""
     algorithm = recipe.algorithm
     vectors = set(algorithm.sends) - {*algorithm.node_counts, *algorithm.link_counts}
     return HEADER_BYTES + len(vectors) * recipe.model.size * (4 if recipe.float32 else 8)

@@ -23,7 +23,6 @@ from peergrad.experiments.scenario import Scenario
 from peergrad.experiments.scenario.algorithm import POSTER
 from peergrad.experiments.scenario.problems import validated
 from peergrad.learning.errors import InputError
-from peergrad.learning.plugins import Plugin
 from peergrad.learning.recipe import Recipe
 from peergrad.learning.streams import Deal
 from peergrad.monitor.trial import Trial
@@ -47,11 +46,6 @@ class Experiment:
     recipe: Recipe
     notes: list[str]  # to print before learning
     _start: Start
-
-    @property
-    def plugins(self) -> tuple[Plugin, ...]:
-        names = (self.recipe.model.loss_name, self.recipe.algorithm_name)
-        return tuple(name for name in names if isinstance(name, Plugin))
 
     def trial(self, number: int) -> Trial:
         scenario = self.scenario

@@ -17,7 +17,6 @@ class Purpose(IntEnum):
     FAULTS = 7
     TIMING = 8
     SCORING = 9
-    SEARCH = 10
 
 
 def generator(seed: int, trial: int, purpose: Purpose, *key: int) -> np.random.Generator:

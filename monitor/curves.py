@@ -109,5 +109,5 @@ def regret_rows(trial: Trial, regret: Regret) -> Iterator[Metric]:
     ]:
         metric = "global_regret" if kind == "alone" else f"{kind}_regret"
         for place in places if len(rounds) else ():
-            value = regret.curves[kind][place]
+            value = float(regret.curves[kind][place])
             yield Metric(int(rounds[place]), None, trial.number, learner, None, metric, value)

@@ -20,6 +20,7 @@ Phase = Literal["joining", "learning", "done"]
 MAX_HEADER_BYTES = 1024
 MAX_ADDRESS_LENGTH = 300
 MAX_COUNT = 2**53
+MAX_TALLY = 256  # entries. In a larger network nodes share one, so that frames don't grow with N
 LARGE_BYTES = 64 * 1024  # from here on, a vector is worth passing around without a copy
 
 _PHASES = get_args(Phase)
@@ -59,6 +60,10 @@ class Hello(Frame):
     address: str
     asks: bool  # for a hello in return
     seconds: float  # since learning began
+
+
+def tally_length(nodes: int) -> int:
+    return min(nodes, MAX_TALLY)
 
 
 class Codec:

@@ -87,7 +87,7 @@ def _insist_on_free(folder: RunFolder) -> None:
 
 class Watch:
     def __init__(self, member: Member, kept: Kept | None) -> None:
-        self._member, self._fresh, now = member, kept is None, time.monotonic()
+        self._member, now = member, time.monotonic()
         self._kept = kept or Kept("", time.time())
         self._scorer = scorer = (
             OfPrivateData(member, now)

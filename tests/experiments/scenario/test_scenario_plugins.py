@@ -33,7 +33,8 @@ def load(tmp_path):
 
 def test_plugins_are_found_beside_the_scenario_and_again_from_a_run_folder(load, tmp_path):
     experiment = prepare(load())
-    assert [(each.attribute, each.source) for each in experiment.plugins] == [
+    plugins = (experiment.recipe.model.loss_name, experiment.recipe.algorithm_name)
+    assert [(each.attribute, each.source) for each in plugins] == [
         ("Steep", MODULE),
         ("Lazy", MODULE),
     ]
