@@ -11,6 +11,7 @@ from typing import Any
 
 from peergrad.agents.logbook import History, Logbook
 from peergrad.agents.notes import Notes
+from peergrad.agents.outages import Outages
 from peergrad.agents.own_data import OwnSupply, Tally
 from peergrad.agents.resting import RestingAgent
 from peergrad.agents.runtime import Runtime
@@ -111,8 +112,11 @@ class Work:
         if self._member.briefing:
             self._teller.follow(self._member.briefing.hood.monitor)
         log.info("%s at round %d", "rejoining" if agent.spec.snapshot else "joining", agent.round)
+        helpers = [self._learn(), self._keep_saving(), self._narrate()]
+        if isinstance(agent, RestingAgent):  # the runtime looks after only the agent that it made
+            helpers.append(Outages(agent.neighbours.peers, self._member.address).sit_out())
         try:
-            await beside(self._see_through(), self._learn(), self._keep_saving(), self._narrate())
+            await beside(self._see_through(), *helpers)
         finally:
             async with self._saving:
                 self._write(*self._to_save())
@@ -201,10 +205,12 @@ class Work:
         while True:
             await asyncio.sleep(quiet_s := min(2 * quiet_s, LONGEST_QUIET_S))
             self._notes.hang_up()
-            spent = self._arrivals and self._arrivals.ended
-            self._tell_progress(
-                "its data has ended, not yet all others'" if spent else self._agent.state
-            )
+            if self._over:
+                self._tell_progress("waiting for the monitor")
+            elif self._arrivals and self._arrivals.ended:
+                self._tell_progress("waiting for the others' data to end")
+            else:
+                self._tell_progress(self._agent.state)
 
     def _tell_progress(self, what: str) -> None:
         scores = "".join(
