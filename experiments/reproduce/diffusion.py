@@ -20,6 +20,7 @@ NODES = 8
 TRIALS = 100
 PASCAL_ROWS = 500_000
 QUICK_ROUNDS = 2000
+FRESH_SHARE = 0.05  # of a file: beyond it, the recursion is off by more than we hold it to
 COMPLETE_GRAPHS = (2, 4, 8, 16)
 # On K4,4 the weights' least eigenvalue is −0.6: consensus needs μλ < 0.4, a lone node μλ < 2.
 LONG_STEP = 0.15
@@ -72,7 +73,8 @@ def _on_file(study: Study) -> Outcome:
     keys: Keys = SETTING | {"data.intercept": False} | study.data_keys
     one_pass = max((study.dataset(keys).rows or PASCAL_ROWS) // NODES, 1)
     # The theory assumes fresh samples, and a file's are nearly so for a quarter of a pass.
-    rounds = study.size("rounds", min(QUICK_ROUNDS, math.ceil(one_pass / 4)), one_pass)
+    rounds = study.size("rounds", min(QUICK_ROUNDS, max(one_pass // 4, 1)), one_pass)
+    study.note("The ranges suit 500 features and 100 trials. With fewer, chance can fail a claim.")
     return study.run("data", {**keys, "rounds": rounds, "trials": study.size("trials", 25, TRIALS)})
 
 
@@ -85,6 +87,9 @@ def _claims_of_simulation(run: Outcome, label: str) -> list[Claim]:
     def above(value: float, predicted: float) -> float | None:
         return None if math.isnan(predicted) else decibels(value, predicted)
 
+    fresh = NODES * run.rounds <= FRESH_SHARE * (run.experiment.dataset.rows or math.inf)
+    recursion = above(mean, theory) if fresh else None
+    condition = "" if fresh else f"; needs a run that reads at most {FRESH_SHARE:.0%} of the file"
     gain, error = around(decibels(NODES, 1), 0.5), run.summary["standard_error"].get("gain_db")
     rows = [
         (
@@ -127,7 +132,7 @@ def _claims_of_simulation(run: Outcome, label: str) -> list[Claim]:
         (
             OURS,
             "The finite-time recursion predicts diffusion",
-            ("dB above the recursion", above(mean, theory), -0.15, 0.15, None),
+            (f"dB above the recursion{condition}", recursion, -0.15, 0.15, None),
         ),
     ]
     return [Claim(source, f"{statement} ({label})", *test) for source, statement, test in rows]

@@ -34,7 +34,7 @@ _NODE_COLOURS = (PALETTE[0], *PALETTE[2:5])
 def reproduce(study: Study) -> None:
     poster.check(study)
     rounds = study.size("rounds", ROUNDS, ROUNDS)
-    keys: dict[str, Keys] = {"damped": SETTING | {"rounds": rounds} | study.data_keys}
+    keys: dict[str, Keys] = {"damped": {**_setting(study), "rounds": rounds}}
     runs = {"damped": study.run("damped", keys["damped"])}
     trial = runs["damped"].experiment.trial(0)
     replays = {"damped": Replay(trial)}
@@ -70,6 +70,15 @@ def reproduce(study: Study) -> None:
     study.note(f"printed is the poster's rule, in a ball of radius {radius:g}; damped is ours.")
     poster.note_sampling(study, (run for each in horizons.values() for run in each))
     study.finish("Signal estimation: Koppel, Jakubiec and Ribeiro", claims)
+
+
+def _setting(study: Study) -> Keys:
+    keys = SETTING | study.data_keys
+    if study.request.data is None:
+        return keys
+    mu = 1 / max(study.dataset(keys).source.mean_square_norm, 1.0)
+    study.note(f"The step is {mu:.3g}/√T, as the poster's 1/√T is too long for most tables.")
+    return keys | {"algorithm.mu": mu}
 
 
 def _claim_of_local_regrets(run: Outcome) -> Claim:

@@ -69,6 +69,10 @@ def _rows(study: Study, keys: Keys) -> int:
     try:
         rows = study.dataset(keys).rows
     except InputError as error:
+        if str(error).startswith("data.negative") and "data.negative" not in study.data_keys:
+            raise InputError(
+                f"{error}\nkdd looks for KDD's own label. Name yours: --set data.negative=LABEL."
+            ) from None
         if study.request.data is not None or "could not download" not in str(error):
             raise
         raise InputError(

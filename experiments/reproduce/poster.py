@@ -120,6 +120,6 @@ def growth_figure(horizons: Horizons) -> Figure:
     axes.set_xticks([], minor=True)
     sampled = any(run.summary["regret"]["estimated"] for run in runs)
     title = "Regret against the horizon" + " (from sampled rounds or nodes)" * sampled
-    label_axes(axes, "horizon T, with the step 1/√T", "global regret", title)
+    label_axes(axes, "horizon T, with a step ∝ 1/√T", "global regret", title)
     add_legend(axes, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=4)
     return figure

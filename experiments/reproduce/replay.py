@@ -1,6 +1,5 @@
 """What a run folder does not keep: a first trial, played again one round at a time."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -60,13 +59,14 @@ class Replay:
         return Watched(nodes, np.cumsum(regrets, axis=0), np.array(weights))
 
     def bounds(self) -> Bounds:
-        """For the printed variant, with `dual_radius = "poster"` and the step 1/√T.
+        """For the printed variant, with `dual_radius = "poster"` and a constant step ε.
 
+        The poster's √T/2 is 1/(2ε) on the distances and εT/2 on the gradients, at its ε = 1/√T.
         L_x and L_λ are the longest gradients of the Lagrangian that the run met, which is all that
         the proof asks of them. The Lemma's λ is the one that is hardest on it.
         """
         trial, recipe = self._trial, self._trial.recipe
-        model, shares, root = recipe.model, trial.shares, math.sqrt(recipe.rounds)
+        model, shares, epsilon = recipe.model, trial.shares, recipe.step(1)
         dual_radius = float(recipe.options["dual_radius"] or 0)
         incidence = _incidence(trial.network)
         multipliers = slack = np.zeros((trial.network.edges, model.size))
@@ -76,13 +76,14 @@ class Replay:
             descent = shares[:, None] * model.gradient(x, samples) + incidence.T @ multipliers
             gaps = incidence @ x
             primal, dual = max(primal, _square(descent)), max(dual, _square(gaps))
-            multipliers, slack = onto_l1_ball(multipliers + gaps / root, dual_radius), slack + gaps
-        hardest = onto_l1_ball(slack / root, dual_radius)
-        common = _square(trial.initial - self.best) + primal + dual
+            multipliers = onto_l1_ball(multipliers + epsilon * gaps, dual_radius)
+            slack = slack + gaps
+        hardest = onto_l1_ball(epsilon * slack, dual_radius)
+        common = _square(trial.initial - self.best) + epsilon**2 * recipe.rounds * (primal + dual)
         return Bounds(
             lemma=float(regret + np.vdot(hardest, slack)),
-            lemma_bound=root / 2 * (common + _square(hardest)),
-            theorem_bound=root / 2 * (common + trial.network.edges * dual_radius**2),
+            lemma_bound=(common + _square(hardest)) / (2 * epsilon),
+            theorem_bound=(common + trial.network.edges * dual_radius**2) / (2 * epsilon),
         )
 
 

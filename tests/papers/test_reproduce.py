@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from peergrad.experiments.cli import app
 from peergrad.experiments.prepare import prepare
-from peergrad.experiments.reproduce import kdd, poster
+from peergrad.experiments.reproduce import drls, kdd, poster
 from peergrad.experiments.reproduce.claims import Claim
 from peergrad.experiments.runner import Run
 from peergrad.experiments.scenario import load_scenario
@@ -33,7 +33,8 @@ def _coarse_figures(monkeypatch):
 @pytest.fixture
 def _twenty_nodes(monkeypatch):
     monkeypatch.setattr(poster, "NODES", 20)
-    monkeypatch.setitem(kdd.SETTING, "graph.nodes", 20)
+    for experiment in (drls, kdd):
+        monkeypatch.setitem(experiment.SETTING, "graph.nodes", 20)
 
 
 def reproduce(*arguments):
@@ -107,6 +108,7 @@ def test_diffusion_on_a_table_with_its_labels_apart(tmp_path):
     reproduce("diffusion", "--out", out := tmp_path / "out", *files, *TINY)
     assert_figures(out, "network", "excess-risk", "theorems")
     assert numbers(out)["runs"]["data"]["data"] == {"rows": 800, "features": 3}
+    assert claim(out, "recursion")["verdict"] == "not tested"  # a fifth of the rows were read
     assert "PASCAL" not in (out / "claims.md").read_text()
 
 
@@ -118,6 +120,15 @@ def test_drls(tmp_path):
     growth = math.log(regrets[1] / regrets[0], 16)  # the middle of three has no leverage
     assert claim(tmp_path, "√T (damped)")["value"] == pytest.approx(growth)
     assert claim(tmp_path, "Cooperation pays (printed)")["verdict"] == "fails"
+    assert claim(tmp_path, "slack are within their bound")["verdict"] == "holds"
+
+
+@pytest.mark.usefixtures("_twenty_nodes")
+def test_drls_shortens_the_step_for_a_table(tmp_path):
+    assert "The step is" in reproduce(
+        "drls", "--out", tmp_path, "--data", "diabetes", "--set", "rounds=100"
+    )
+    assert numbers(tmp_path)["runs"]["damped"]["train"]["r2"] > 0
     assert claim(tmp_path, "slack are within their bound")["verdict"] == "holds"
 
 
@@ -165,6 +176,7 @@ def test_kdd_takes_the_named_set_from_scikit_learn(tmp_path, monkeypatch):
         (["diffusion", "--data", "absent.csv"], "absent.csv"),
         (["drls", "--test", "test.csv"], "--test is for kdd"),
         (["drls", "--set", "trials=3"], "one trial"),
+        (["kdd", "--data", "breast-cancer"], "--set data.negative=LABEL"),
         (["drls", "--resume"], "--resume needs --out"),
         (["drls", "--data", "iris"], "iris|label"),
     ],
