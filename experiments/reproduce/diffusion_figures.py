@@ -1,5 +1,7 @@
 """The diffusion paper's network and learning curves, and a figure for its theorems."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -92,7 +94,7 @@ def theorems(
     return figure
 
 
-def _draw(axes: Axes, run: Outcome, learner: str, label: str, **style: object) -> bool:
+def _draw(axes: Axes, run: Outcome, learner: str, label: str, **style: Any) -> bool:
     """Whether the run has this curve."""
     rounds, risks = run.curve(learner, "excess_risk")
     if len(rounds):

@@ -126,9 +126,11 @@ def _distance_figure(runs: dict[str, Outcome]) -> Figure:
         marks, distances = run.curve("nodes", "relative_distance")
         rounds = np.arange(1, run.rounds + 1)
         mean = np.cumsum(np.interp(rounds, marks, distances)) / rounds
-        style = LEARNERS["nodes"] | {"color": poster.COLOURS[variant]}
-        axes.plot(rounds, mean, label=f"{variant}, mean over rounds so far", **style)
-        axes.plot(marks, distances, label=f"{variant}, in round t", **style | {"linewidth": 0.7})
+        colour = poster.COLOURS[variant]
+        axes.plot(
+            rounds, mean, label=f"{variant}, mean over rounds so far", color=colour, linewidth=2
+        )
+        axes.plot(marks, distances, label=f"{variant}, in round t", color=colour, linewidth=0.7)
     poster.use_log_scale(axes)
     title = f"Distance to the batch learner (from {len(marks):,} of {run.rounds:,} rounds)"
     label_axes(axes, "round t", "mean ‖x_i − x*‖ / ‖x*‖", title)

@@ -1,6 +1,7 @@
 """What the two experiments on Koppel, Jakubiec and Ribeiro's poster have in common."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -87,7 +88,7 @@ def note_sampling(study: Study, runs: Iterable[Outcome]) -> None:
             study.note(f"The regret of the run {run.folder.path.name} is {note}.")
 
 
-def draw_regret(axes: Axes, run: Outcome, learner: str, label: str, **style: object) -> None:
+def draw_regret(axes: Axes, run: Outcome, learner: str, label: str, **style: Any) -> None:
     """The global regret so far, for each node and round."""
     rounds, regret = run.curve(learner, "global_regret")
     label += " (sampled)" if run.summary["regret"]["estimated"] else ""

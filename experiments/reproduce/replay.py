@@ -72,9 +72,9 @@ class Replay:
         multipliers = slack = np.zeros((trial.network.edges, model.size))
         regret = primal = dual = 0.0
         for x, samples in self._plays():
-            regret += shares @ (model.value(x, samples) - model.value(self.best, samples))
+            regret += float(shares @ (model.value(x, samples) - model.value(self.best, samples)))
             descent = shares[:, None] * model.gradient(x, samples) + incidence.T @ multipliers
-            gaps = incidence @ x
+            gaps = np.asarray(incidence @ x)
             primal, dual = max(primal, _square(descent)), max(dual, _square(gaps))
             multipliers = onto_l1_ball(multipliers + epsilon * gaps, dual_radius)
             slack = slack + gaps
