@@ -47,7 +47,9 @@ def frame_limit(spec: AgentSpec, nodes: int) -> int:
     """What to bind an agent's socket with, before the agent exists."""
     recipe = spec.recipe
     vectors = max(len(recipe.algorithm.sends), 2)
-    return 2048 + 8 * (vectors * recipe.model.size + (0 if recipe.lockstep else tally_length(nodes)))
+    return 2048 + 8 * (
+        vectors * recipe.model.size + (0 if recipe.lockstep else tally_length(nodes))
+    )
 
 
 class Runtime:
