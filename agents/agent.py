@@ -34,6 +34,7 @@ from peergrad.protocol.messages import (
     Steer,
     Traffic,
 )
+from peergrad.protocol.packing import Bytes
 
 LAG_EXCHANGES = 16  # a neighbour further behind is not waited for; one further ahead is joined
 UPKEEP_S = 0.05
@@ -48,7 +49,7 @@ class Agent:
         self.state: State = "joining"
         #: The last round that it began. In async mode, the mean steps of a node, as far as known.
         self.round = 0
-        self.outbox: list[tuple[Peer, bytes]] = []
+        self.outbox: list[tuple[Peer, Bytes]] = []
         self.said: list[Report | Progress | Notice | Snapshot] = []
         self.wake_at = now
 

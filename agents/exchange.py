@@ -8,6 +8,7 @@ from peergrad.learning.algorithms.base import Inbox
 from peergrad.learning.arrays import Array, Ints
 from peergrad.learning.learner import ZERO, Learner
 from peergrad.protocol.frames import Codec, Estimate, tally_length
+from peergrad.protocol.packing import Bytes
 
 
 class Exchange:
@@ -26,12 +27,13 @@ class Exchange:
 
     def frames(
         self, peers: list[Peer], round_: int, tally: Ints | None
-    ) -> list[tuple[Peer, bytes]]:
+    ) -> list[tuple[Peer, Bytes]]:
         """This round's estimate for each neighbour that has shaken hands."""
         spec, per_link = self._spec, self._learner.sends_per_link
         self._serial += 1
         estimate = Estimate(spec.node, spec.incarnation, 0, self._serial, round_, [], tally, [])
-        frames, data = [], b""
+        frames: list[tuple[Peer, Bytes]] = []
+        data: Bytes = b""
         for peer in peers:
             if not peer.incarnation:
                 continue

@@ -19,7 +19,7 @@ class Seat:
     def core(self, cores: list[int]) -> int | None:
         """Where agents far outnumber cores, each keeps to one, with its neighbours in number.
 
-        Most wake-ups then stay on a core: one that crosses cores costs several times more.
+        Most wake-ups then stay on a core, which is cheaper than crossing to another.
         """
         each = self.agents / len(cores)
         if each < 2 or math.ceil(each) > WORST_IMBALANCE * each:
@@ -39,7 +39,7 @@ class Seat:
         cores = sorted(os.sched_getaffinity(0))
         with contextlib.suppress(PermissionError):  # a sandbox may forbid it; only speed is lost
             os.nice(self.niceness(len(cores)))
-            if (core := self.core(cores)) is not None and not os.environ.get("XNOPIN"):
+            if (core := self.core(cores)) is not None:
                 os.sched_setaffinity(0, {core})
-            if os.environ.get("XB"):
+                # A woken thread then waits its turn, so a round's sends go out together.
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -8,6 +8,7 @@ from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec
 from peergrad.learning.learner import Learner
 from peergrad.protocol.frames import Codec, Hello, Phase
+from peergrad.protocol.packing import Bytes
 
 
 class Voice:
@@ -21,7 +22,7 @@ class Voice:
 
     def hellos(
         self, peers: Iterable[Peer], phase: Phase, round_: int, seconds: float, now: float
-    ) -> list[tuple[Peer, bytes]]:
+    ) -> list[tuple[Peer, Bytes]]:
         spec, learner, frames = self._spec, self._learner, []
         self._serial += 1
         wants_offer = phase == "joining" and spec.restarted_at is not None

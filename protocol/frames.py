@@ -6,8 +6,9 @@ describes the bytes.
 
 import math
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 from zlib import crc32
 
 import numpy as np
@@ -28,6 +29,7 @@ _WORD = struct.Struct("<I")
 _PREFIX = struct.Struct("<II")  # checksum of the rest, length of the header
 _ESTIMATE, _HELLO = 0, 1
 _FLOAT64 = np.dtype("<f8")
+_FOLDED_WORDS = 1021  # a prime, so that whole pages that swap places change the sums
 _PADDING = [bytes(-length % 8) for length in range(8)]
 
 
@@ -79,13 +81,14 @@ class Codec:
         self._dtype = np.dtype("<f4") if float32 else _FLOAT64
         self._tally = tally
         self._large = 8 * size >= LARGE_BYTES
+        self._checksum: Callable[[Bytes], int] = _folded_crc32 if self._large else crc32
         self._spans = [slice(k * size, (k + 1) * size) for k in range(max(vectors, 2))]
         self._pack = Packer().pack
         self.max_frame_bytes = (
             _PREFIX.size + MAX_HEADER_BYTES + 8 * (tally + max(vectors, 2) * size)
         )
 
-    def encode(self, frame: Estimate | Hello) -> bytes:
+    def encode(self, frame: Estimate | Hello) -> Bytes:
         own: list[float] | tuple[object, ...]
         if isinstance(frame, Estimate):
             kind, own, dtype = _ESTIMATE, frame.counts, self._dtype
@@ -109,22 +112,21 @@ class Codec:
         head = _WORD.pack(len(header)) + header + _PADDING[len(header) % 8]
         if frame.tally is not None:
             head += frame.tally.tobytes()
-        parts: list[Any] = [b"", head]
-        checksum = crc32(head)
-        for vector in frame.vectors:
-            # A view saves a copy, but asking NumPy for one costs more than a small copy does.
-            numbers = np.ascontiguousarray(vector, dtype)
-            parts.append(part := numbers.data if self._large else numbers.tobytes())
-            checksum = crc32(part, checksum)
-        parts[0] = _WORD.pack(checksum)
-        return b"".join(parts)
+        if not self._large:
+            for vector in frame.vectors:
+                head += vector.astype(dtype, copy=False).tobytes()
+            return _WORD.pack(crc32(head)) + head
+        parts = [np.ascontiguousarray(vector, dtype).data for vector in frame.vectors]
+        data = bytearray().join((bytes(_WORD.size), head, *parts))
+        _WORD.pack_into(data, 0, _folded_crc32(memoryview(data)[4:]))
+        return data
 
     def decode(self, data: Bytes) -> Estimate | Hello:
         try:
             checksum, length = _PREFIX.unpack_from(data)
             if length > MAX_HEADER_BYTES or len(data) > self.max_frame_bytes:
                 raise ValueError("too large")
-            if crc32(data[4:]) != checksum:
+            if self._checksum(data[4:]) != checksum:
                 raise ValueError("wrong checksum")
             version, run, kind, sender, incarnation, addressee, serial, round_, own = unpackb(
                 data[8 : 8 + length]
@@ -167,6 +169,13 @@ class Codec:
         if not math.isfinite(numbers.dot(numbers)):
             raise ValueError("not finite")
         return [numbers] if count == 1 else [numbers[span] for span in self._spans[:count]]
+
+
+def _folded_crc32(data: Bytes) -> int:
+    """The CRC of the sums of long rows of words, and of the rest. It is several times faster."""
+    rows = len(data) // (4 * _FOLDED_WORDS)
+    words = np.frombuffer(data, "<u4", rows * _FOLDED_WORDS).reshape(rows, _FOLDED_WORDS)
+    return crc32(data[words.nbytes :], crc32(words.sum(axis=0, dtype="<u4").data))
 
 
 def _greeting(

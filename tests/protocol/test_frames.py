@@ -68,6 +68,27 @@ def test_every_flipped_bit_and_every_truncation_is_rejected():
             codec().decode(damaged)
 
 
+WIDE = Codec("run", 8192, vectors=1, counts=0, float32=False, tally=0)
+WIDE_FRAME = WIDE.encode(Estimate(3, 1, 2, 7, 9, [np.sqrt(np.arange(8192))], None, []))
+
+
+def test_a_wide_frame_has_the_folded_checksum_of_the_manual():
+    checksum, *words = struct.unpack(f"<{len(WIDE_FRAME) // 4}I", WIDE_FRAME)
+    whole = len(words) // 1021 * 1021
+    folded = [sum(words[place:whole:1021]) % 2**32 for place in range(1021)] + words[whole:]
+    assert checksum == zlib.crc32(struct.pack(f"<{len(folded)}I", *folded))
+    np.testing.assert_array_equal(WIDE.decode(WIDE_FRAME).vectors, [np.sqrt(np.arange(8192))])
+
+
+@given(st.integers(0, len(WIDE_FRAME) - 1), st.binary(min_size=1, max_size=4000).filter(any))
+def test_a_burst_of_damage_to_a_wide_frame_is_rejected(start, burst):
+    damaged = bytearray(WIDE_FRAME)
+    for place, flips in enumerate(burst, min(start, len(damaged) - len(burst))):
+        damaged[place] ^= flips
+    with pytest.raises(MalformedError):
+        WIDE.decode(damaged)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e200])
 def test_a_value_that_is_not_finite_is_rejected(value):
     with pytest.raises(MalformedError, match="finite"), np.errstate(all="ignore"):
