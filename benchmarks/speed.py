@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks import peers, workload
 from benchmarks.measure import PEERGRAD, Bench, last_number, run, show, skip
 
-ROUNDS, WIDE_ROUNDS = 10_000, 500
+ROUNDS, WIDE_ROUNDS = 20_000, 1500
 
 
 def _bare(features: int, rounds: int) -> float:
@@ -32,7 +32,7 @@ def wire(bench: Bench) -> None:
         if reason := peers.why_missing(peer):
             skip(f"diffusion / {peer}", reason)
         else:
-            contenders[peer] = partial(last_number, *peers.command(peer, 500, ROUNDS // 2))
+            contenders[peer] = partial(last_number, *peers.command(peer, 500, ROUNDS // 4))
     rates = bench.medians(contenders)
     for ours, other, target in (
         ("diffusion", "bare", 0.6),

@@ -22,6 +22,7 @@ from peergrad.protocol.sockets import Berth, Socket, Sockets
 
 log = logging.getLogger("peergrad.monitor")
 UPDATE_S = 0.15
+HEAD_START_S = 0.8  # to solve for the optimum before the agents want the cores
 DRAIN_S = 0.2  # of CPU time in one update, so that a flood cannot stop the scoring
 
 
@@ -75,10 +76,11 @@ async def serve(job: MonitorJob, parent: Parent) -> None:
     with Sockets(job.berth.keys) as sockets, np.errstate(all="ignore"):
         socket, address = subscribe(sockets, job.berth, size, int(network.degrees.max()), job.keys)
         log.info("listens on %s", address)
-        parent.say(Listening(address))
         keeper = Scorekeeper(network.nodes, size, trial.marks, time.monotonic(), job.consumed)
         stopped = asyncio.create_task(parent.hear(Stop))
         setting_up = asyncio.create_task(asyncio.to_thread(_set_up, job, keeper))
+        await asyncio.wait([setting_up], timeout=HEAD_START_S)
+        parent.say(Listening(address))
         while not setting_up.done():  # a subscription goes out only while the socket is used
             drain(socket, job.run, job.keys, keeper)
             await asyncio.wait([setting_up], timeout=0.01)
