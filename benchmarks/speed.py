@@ -74,7 +74,7 @@ def start(bench: Bench) -> None:
 
 
 def batch(bench: Bench) -> None:
-    for trials, rounds in ((1, 20_000), (20, 2000)):
+    for trials, rounds in ((1, 20_000), (20, 5000)):
         keys = {"algorithm.name": "diffusion", "regret": "off", "rounds": rounds, "trials": trials}
         by_hand = (sys.executable, "-m", "benchmarks.numpy_loop", trials, rounds)
         rates = bench.medians(

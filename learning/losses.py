@@ -1,7 +1,8 @@
 """Losses of a linear model, as functions of its score h·w and the target y."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -43,7 +44,9 @@ class Logistic(Loss):
 
     def slope(self, scores: Array, targets: Array) -> Array:
         # −y/(1 + exp(y s)) for y = ±1, in a form that cannot overflow.
-        return 0.5 * (np.tanh(0.5 * scores) - targets)
+        tanh: Any = math.tanh if isinstance(scores, float) else np.tanh  # ten times cheaper
+        slopes: Array = 0.5 * (tanh(0.5 * scores) - targets)
+        return slopes
 
 
 class Hinge(Loss):

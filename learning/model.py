@@ -49,6 +49,8 @@ class Model:
             return features @ by_class.swapaxes(-1, -2)
         if w.ndim == 1:
             return features @ w
+        if features.shape[-2] == 1:
+            return np.vecdot(features, w[..., None, :])  # type: ignore[no-any-return]
         return (features @ w[..., None])[..., 0]
 
     def table_scores(self, estimates: Array, features: Matrix) -> Array:

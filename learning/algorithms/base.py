@@ -34,6 +34,12 @@ def anywhere(values: Any) -> bool:
     return bool(values.any() if isinstance(values, np.ndarray) else values)
 
 
+def _scalar_if_even(values: Array) -> Any:
+    """NumPy takes twice as long to broadcast a column as a scalar."""
+    even = values.size and np.allclose(values, values.flat[0], rtol=0, atol=1e-15)
+    return values.flat[0] if even else values
+
+
 class Node(SimpleNamespace):
     """A node's state: its iterate `w`, and what the algorithm declares."""
 
@@ -69,7 +75,7 @@ class Links(SimpleNamespace):
         )
         self._ones = np.ones(len(weight))
         self._weight_row = weight
-        self._own_weight = 1.0 - self.total(self.weight)
+        self._own_weight = _scalar_if_even(1.0 - self.total(self.weight))
 
     def spread(self, values: Any) -> Any:
         """A node's value, on each of its links."""
