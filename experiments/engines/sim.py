@@ -21,6 +21,7 @@ from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.monitor.scoring import Ending, Status
 from peergrad.monitor.trial import Trial
 from peergrad.protocol.messages import Notice, Progress, Report, Steer
+from peergrad.protocol.packing import Bytes
 
 LATENCY_S = 200e-6  # of a link, and as much again at random; it keeps its frames in order
 LATENESS_S = 100e-6  # of a timer, at most
@@ -41,7 +42,7 @@ class Simulation:
         self._directory = Directory(
             trial.network, addresses={k: _address(k, 1) for k in range(nodes)}
         )
-        self._queue: list[tuple[float, int, Agent, bytes | None]] = []
+        self._queue: list[tuple[float, int, Agent, Bytes | None]] = []
         self._order = count()
         self._wakes = [math.inf] * nodes
         self._link_free_at: dict[tuple[int, int], float] = {}
