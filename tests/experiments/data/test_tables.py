@@ -121,7 +121,7 @@ def test_a_broken_row_is_named_by_its_line(row, cause, load, visits, text):
         ("400,410,kind\n" + "1,2,a\n3,4,b\n" * 20, {}, "data.header"),
         ("x,2,3\n1,2,4\n2,3,5\n", {}, "data.header"),
         ("a,b\n1,é\n2,y\n".encode("cp1252"), {}, "data.charset"),
-        (gzip.compress(b"a,b\n1,x\n2,y\n")[:-12], {}, "cut short"),
+        (gzip.compress(b"a,b\n1,x\n2,y\n", mtime=0)[:-12], {}, "cut short"),
         (b"PAR1\x15 and nothing more", {}, "Parquet"),
     ],
 )
