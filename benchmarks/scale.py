@@ -11,7 +11,7 @@ POSTER = {
     "graph.nodes": 200,
     "graph.p": 0.2,
     "algorithm.name": "saddle-point",
-    "rounds": 200,
+    "rounds": 100,
 }
 
 

@@ -14,12 +14,12 @@ from peergrad.learning.recipe import Recipe
 from peergrad.learning.sources import Table
 from peergrad.monitor.trial import Trial
 
-ROUND_S, MESSAGE_S, BYTE_S = 80e-6, 40e-6, 2e-9
+ROUND_S, MESSAGE_S, BYTE_S = 110e-6, 45e-6, 3.4e-9
 HEADER_BYTES = 64
-AGENT_BYTES = 6 * 2**20
-LINK_BYTES = 90 * 2**10  # two sockets, with their buffers
-NODE_COPIES = 12  # of the model: state, samples and temporaries
-LINK_COPIES = 5  # of each vector that is kept or sent
+AGENT_BYTES = 8 * 10**6
+LINK_BYTES = 120_000  # two sockets, with their buffers
+NODE_COPIES = 20  # of the model: state, samples and temporaries
+LINK_COPIES = 4  # of each vector that is kept or sent
 AGENT_DESCRIPTORS, LINK_DESCRIPTORS = 24, 3
 AGENT_THREADS = 3
 PORTS = 28_000  # Linux's range for listening on any port
@@ -64,7 +64,7 @@ def descriptors(degree: int) -> int:
 def memory_bytes(trial: Trial, nodes: Sequence[int]) -> int:
     recipe, algorithm, source = trial.recipe, trial.recipe.algorithm, trial.deal.source
     vector = 8 * recipe.model.size
-    kept = LINK_COPIES * max(len(algorithm.sends), len(algorithm.link_vectors)) // 2
+    kept = LINK_COPIES * max(len(algorithm.sends), len(algorithm.link_vectors))
     samples = 16 * source.dim * source.rows_per_sample * recipe.batch_size * recipe.window
     each = AGENT_BYTES + NODE_COPIES * vector + samples
     if isinstance(source, Table):
