@@ -35,7 +35,7 @@ def test_oversized_files_are_refused_under_a_memory_cap(save, tmp_path):
     causes = {
         save(gzip.compress(b"1,2,3,4,5\n" * 10**6) * 400, "rows.gz"): "expands to more than",
         save(gzip.compress(b"1" * 10**7) * 400, "line.gz"): "line 1: longer than the limit",
-        save("1," * 60_000 + "1\n", "wide"): "60,001 columns",
+        save("1," * 200_000 + "1\n", "wide"): "200,001 columns",
         save("1 1:1\n0 1000000000000:1\n", "index"): "line 2: a feature index is above the limit",
         save("1 1:1\n0 2000000000:1\n", "index32"): "line 2: a feature index is above the limit",
         str(tmp_path / "npz"): "can't be read",

@@ -61,7 +61,7 @@ def test_keys_reach_the_trial():
         "algorithm.name=saddle-point faults.0.kind=cut faults.1.kind=crash faults.1.nodes=3"
     ).trial(0)
     recipe = trial.recipe
-    assert (trial.pace, trial.checkpoint_rounds, trial.exact_regret) == (20, 7, True)
+    assert (trial.pace, trial.checkpoint_rounds, trial.regret) == (20, 7, "exact")
     assert (recipe.lockstep, recipe.shared_clock, recipe.float32) == (False, False, True)
     assert (recipe.batch_size, recipe.local_steps, recipe.window) == (2, 3, 4)
     assert (trial.deal.seed, trial.deal.batch_size, trial.deal.window) == (9, 2, 4)
