@@ -12,6 +12,7 @@ from peergrad.agents.spec import AgentSpec
 from peergrad.deploy.director import Standing
 from peergrad.learning.errors import InputError
 from peergrad.monitor.accounts import Account, Accounts
+from peergrad.monitor.clocks import Clocks, Spool
 from peergrad.monitor.trial import Trial
 from peergrad.protocol.messages import Snapshot
 
@@ -62,7 +63,7 @@ class CheckpointSets:
             account = found[node][1] if node in found else current.settled()
             listed.append({"consumed": account.consumed, "traffic": account.earlier_traffic})
             if account.clocks:
-                arrays[f"clocks/{node}"] = np.concatenate(account.clocks)
+                arrays[f"clocks/{node}"] = account.clocks
             if node in found:
                 arrays |= checkpoints.flatten(found[node][0])
         path = self._folder / f"trial-{self._trial.number}-round-{round_}.npz"
@@ -80,14 +81,11 @@ class CheckpointSets:
         if not (paths := self._paths()):
             return None
         meta, arrays = checkpoints.load(paths[-1])
-        accounts = [
-            Account(
-                [(start, stop) for start, stop in own["consumed"]],
-                [arrays[f"clocks/{node}"]] if f"clocks/{node}" in arrays else [],
-                Counter(own["traffic"]),
-            )
-            for node, own in enumerate(meta["accounts"])
-        ]
+        accounts, spool = [], Spool()
+        for node, own in enumerate(meta["accounts"]):
+            consumed, clocks = [(start, stop) for start, stop in own["consumed"]], Clocks(spool)
+            clocks.extend(arrays.get(f"clocks/{node}", np.zeros(0)))
+            accounts.append(Account(consumed, clocks, Counter(own["traffic"])))
         snapshots, network = checkpoints.snapshots_in(arrays), self._trial.network
         if len(accounts) != network.nodes or any(
             (len(own.peers), len(own.state["node.w"]))
