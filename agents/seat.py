@@ -37,7 +37,7 @@ class Seat:
         if not hasattr(os, "sched_setaffinity"):
             return
         cores = sorted(os.sched_getaffinity(0))
-        with contextlib.suppress(PermissionError):  # a sandbox may forbid it; only speed is lost
+        with contextlib.suppress(OSError):  # a sandbox may forbid it; only speed is lost
             os.nice(self.niceness(len(cores)))
             if (core := self.core(cores)) is not None:
                 os.sched_setaffinity(0, {core})
