@@ -2,8 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from peergrad.agents.files import writing
 from peergrad.experiments.data import splits
 from peergrad.experiments.data.section import MEMORY, DataSection
 from peergrad.learning.arrays import Ints
@@ -15,6 +20,8 @@ from peergrad.learning.streams import Deal
 
 if TYPE_CHECKING:
     from peergrad.experiments.data.encoding import Encoding
+
+PARKED_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,19 @@ def load_data(section: DataSection, task: Task | None, seed: int) -> Dataset:
         )
     from peergrad.experiments.data import loading
 
-    return loading.load(section, task, seed)
+    dataset = loading.load(section, task, seed)
+    return replace(dataset, test=dataset.test and _parked(dataset.test))
+
+
+def _parked(table: Table) -> Table:
+    """Test rows are read only after the run, so many of them wait in a file until then."""
+    features = table.features
+    if not isinstance(features, np.ndarray) or features.nbytes < PARKED_BYTES:
+        return table
+    with writing(Path(gettempdir())), TemporaryFile() as file:
+        features.tofile(file)
+        mapped = np.memmap(file, features.dtype, "r", shape=features.shape)
+    return Table(np.asarray(mapped), table.targets)
 
 
 def from_memory(
