@@ -66,7 +66,7 @@ class Runtime:
     ) -> None:
         """`inbox` is a bound PULL socket, reached at `address`. `hear` must not block."""
         self.agent = Agent(spec, hood, supply, address, time.monotonic())
-        self._outages = Outages(self.agent.neighbours.peers, address)
+        self._address = address
         self._sockets, self._inbox, self._hear, self._owns_loop = sockets, inbox, hear, owns_loop
         self._limit = frame_limit(spec, hood.nodes)
         self._encrypted = any(contact.key for contact in hood.contacts)
@@ -89,7 +89,8 @@ class Runtime:
         descriptor = self._inbox.fileno()
         self._loop.add_reader(descriptor, self._wake)
         self._wake()
-        watching = asyncio.create_task(self._outages.sit_out())
+        outages = Outages(self.agent.neighbours.peers, self._address)
+        watching = asyncio.create_task(outages.sit_out())
         try:
             await self._ended
         finally:

@@ -11,7 +11,6 @@ from typing import Any
 
 from peergrad.agents.logbook import History, Logbook
 from peergrad.agents.notes import Notes
-from peergrad.agents.outages import Outages
 from peergrad.agents.own_data import OwnSupply, Tally
 from peergrad.agents.resting import RestingAgent
 from peergrad.agents.runtime import Runtime
@@ -113,8 +112,6 @@ class Work:
             self._teller.follow(self._member.briefing.hood.monitor)
         log.info("%s at round %d", "rejoining" if agent.spec.snapshot else "joining", agent.round)
         helpers = [self._learn(), self._keep_saving(), self._narrate()]
-        if isinstance(agent, RestingAgent):  # the runtime looks after only the agent that it made
-            helpers.append(Outages(agent.neighbours.peers, self._member.address).sit_out())
         try:
             await beside(self._see_through(), *helpers)
         finally:
