@@ -21,7 +21,7 @@ from peergrad.learning.config import LearningConfig
 from peergrad.learning.learner import Learner
 from peergrad.learning.losses import LOSSES, Loss
 from peergrad.learning.model import Samples
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import scenario_from
 from peergrad.scenario.algorithm import is_plugin, read_plugin
 from peergrad.scenario.learning import task_of

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from peergrad.agents.sample_sources import StreamPosition
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError, RunError
-from peergrad.data.feeds import Chunk
-from peergrad.data.formats.json_lines import DECODER
 from peergrad.data.predicting import Predictions
 from peergrad.data.private import OwnStream
+from peergrad.data.reading.feeds import Chunk
+from peergrad.data.reading.formats.json_lines import DECODER
 from peergrad.data.section import DataSection
 from peergrad.deploy.access import Options
-from peergrad.experiments.start_agent import start_agent
-from peergrad.views.serving.answers import predictions
-from peergrad.views.serving.health import Health
+from peergrad.fleet.serving.answers import predictions
+from peergrad.fleet.serving.health import Health
+from peergrad.fleet.start_agent import start_agent
 
 MAX_WAITING_LINES = 1024
 LOOK_S = 0.01

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import load_scenario
 from peergrad.scenario.expect import check
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from peergrad.data.encoding import Encoded
-    from peergrad.monitor.saved_model import SavedModel
+    from peergrad.results.saved_model import SavedModel
 
 
 def open_run(folder: str | os.PathLike[str]) -> "Result":
@@ -137,12 +137,12 @@ class Result:
 
     @cached_property
     def _saved(self) -> "SavedModel":
-        from peergrad.monitor.saved_model import SavedModel
+        from peergrad.results.saved_model import SavedModel
 
         return SavedModel.load(self.folder)
 
     def _encoded(self, rows: Any, targets: Any) -> "Encoded":
-        from peergrad.data.encoder import encode_rows
+        from peergrad.data.encoding.encoder import encode_rows
         from peergrad.data.predicting import read_encoded
 
         if not isinstance(rows, str | os.PathLike):

@@ -15,10 +15,10 @@ from peergrad.base.text import printable
 from peergrad.data.dataset import Dataset
 from peergrad.data.loading import from_memory
 from peergrad.data.section import MEMORY
-from peergrad.deploy.remote import choose_fleet
+from peergrad.deploy.remote import choose_supervisors
 from peergrad.experiments.carrying_on import is_complete, resumed_scenario
 from peergrad.experiments.runner import Run, fresh_folder
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import Scenario
 from peergrad.scenario.learning import task_of
 from peergrad.scenario.prepare import prepare
@@ -88,7 +88,7 @@ def run(
         raise InputError("Targets and test rows go with rows=..., which is missing.")
 
     with scenario_of(scenario, keys) as checked:
-        make_fleet = choose_fleet(
+        make_supervisors = choose_supervisors(
             checked.engine, hosts, None, folder.path if folder and resume else None
         )
         dataset = _dataset(checked, rows, targets, test)
@@ -98,7 +98,7 @@ def run(
     name = scenario if isinstance(scenario, str | Path) else checked.data.source
     folder = folder or RunFolder(fresh_folder(Path(name).stem))
     with (
-        Run(experiment, folder, resume is not None, started_at, make_fleet) as running,
+        Run(experiment, folder, resume is not None, started_at, make_supervisors) as running,
         _interrupts_reach(running),
     ):
         summary = running.execute()

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import MB, ONE_THREAD, Bench, show, skip
-from peergrad.data.dialect import find_separator
+from peergrad.data.reading.dialect import find_separator
 
 CAP_BYTES = 2**30
 READ = """

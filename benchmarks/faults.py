@@ -17,7 +17,7 @@ from typing import Any
 from benchmarks import fault_cases as cases
 from benchmarks.fault_cases import DIFFUSION, SPLITS, Case, Keys
 from peergrad.experiments.runner import Run
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import scenario_from
 from peergrad.scenario.keys import flattened
 from peergrad.scenario.prepare import prepare

@@ -26,12 +26,12 @@ from peergrad.learning.algorithms.messages import BITS, Compression
 from peergrad.monitor.live import StatusBoard
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.monitor.statuses import Statuses
-from peergrad.monitor.trial import Trial
 from peergrad.protocol import compressed, control, membership, messages
 from peergrad.protocol.frames import Codec
 from peergrad.protocol.packing import VERSION, MalformedError, pack, unpack
 from peergrad.protocol.roster import MAX_CHANGES, Roster, RosterNote, Rosters, SignedRoster
 from peergrad.protocol.sockets import KeyPair
+from peergrad.results.trial import Trial
 from peergrad.scenario import Scenario, parse_fault, scenario_from
 from peergrad.scenario.orders import parse_order
 from peergrad.scenario.prepare import prepare

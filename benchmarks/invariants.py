@@ -16,7 +16,7 @@ from peergrad.base.arrays import Array
 from peergrad.experiments.engines.sim import Simulation
 from peergrad.graphs import spectrum
 from peergrad.learning.algorithms.base import Inbox, Tick
-from peergrad.monitor.scoring import Status
+from peergrad.results.scoring import Status
 
 ROUNDING = 1e-9
 FLOAT32_ROUNDING = 1e-5

@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.learning_cases import random_scenario
 from peergrad.experiments.runner import Run
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import Scenario, scenario_from
 from peergrad.scenario.prepare import prepare
 

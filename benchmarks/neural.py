@@ -23,7 +23,7 @@ from benchmarks.measure import ONE_THREAD, PEERGRAD, show
 from peergrad.api import open_run, run
 from peergrad.experiments.runner import Run
 from peergrad.learning.model import Samples
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import Scenario, scenario_from
 from peergrad.scenario.prepare import prepare
 

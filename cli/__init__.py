@@ -11,6 +11,7 @@ from peergrad.base.errors import InputError, PeergradError
 from peergrad.base.footprint import start_small
 from peergrad.base.install import explaining_missing_libraries
 from peergrad.base.machine import flush_output, naming_limits
+from peergrad.base.version import VERSION
 
 COMMANDS = (
     "run init data graph reproduce sweep compare watch fault report predict export "
@@ -30,9 +31,7 @@ for _name in COMMANDS.split():
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"peergrad {version('peergrad')}")
+        print(f"peergrad {VERSION}")
         raise typer.Exit
 
 

@@ -46,7 +46,7 @@ def agent(
     from peergrad.base.process import run_service
     from peergrad.data.own_data import OwnData
     from peergrad.deploy.access import Options
-    from peergrad.experiments.start_agent import start_agent
+    from peergrad.fleet.start_agent import start_agent
 
     options = Options(
         scenario,
@@ -67,7 +67,7 @@ def agent(
     async def run() -> None:
         show = None
         if serve is not None:
-            from peergrad.views.serving.server import AgentServer
+            from peergrad.fleet.serving.server import AgentServer
 
             show = AgentServer(serve).show
         await start_agent(options, node, own, out, show)

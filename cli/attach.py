@@ -13,8 +13,8 @@ from peergrad.base.errors import InputError
 from peergrad.base.files import is_locked
 from peergrad.base.text import printable
 from peergrad.experiments.control_server import reach
-from peergrad.monitor.folder import RunFolder, read_excerpt
 from peergrad.protocol.control import Client, Look, Read, Situation
+from peergrad.results.folder import RunFolder, read_excerpt
 from peergrad.scenario import Scenario, load_scenario
 from peergrad.scenario.orders import parse_order
 from peergrad.scenario.steering import listing

@@ -27,7 +27,7 @@ def coordinator(
     """Introduce hand-started agents to their neighbours. It sees no data and no model."""
     from peergrad.base.process import run_service
     from peergrad.deploy.access import Options
-    from peergrad.experiments.start_coordinator import start_coordinator
+    from peergrad.fleet.start_coordinator import start_coordinator
 
     options = Options(
         scenario, settings or [], keys, no_encrypt, listen_address, contact_address, state

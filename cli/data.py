@@ -29,7 +29,7 @@ def data(
     ] = False,
 ) -> None:
     """Show each column's type, missing share, range and treatment, and the label's balance."""
-    from peergrad.data.drafting import draft_schema
+    from peergrad.data.encoding.drafting import draft_schema
     from peergrad.data.loading import read_source
     from peergrad.data.report import report
     from peergrad.scenario import load_scenario

@@ -21,8 +21,8 @@ def export(
     trial: Annotated[int, typer.Option(help="The trial, counted from 0.")] = 0,
 ) -> None:
     """Write the model that a run learned as ONNX, with the encoding of its columns."""
-    from peergrad.monitor.export import to_onnx
-    from peergrad.monitor.saved_model import SavedModel
+    from peergrad.results.export import to_onnx
+    from peergrad.results.saved_model import SavedModel
 
     if out.suffix.lower() != ".onnx":  # so that a slip cannot cost a data file
         raise InputError(f"--out must end in .onnx, unlike {out}.")

@@ -39,7 +39,7 @@ def fleet(
     """
     from peergrad.base.text import printable, shown
     from peergrad.deploy.access import connect, coordinator_address, find_keys
-    from peergrad.experiments.fleet_owner import FleetOwner
+    from peergrad.fleet.owner import FleetOwner
 
     words = words or ["list"]
     if (neighbours and words[0] != "add") or (

@@ -25,7 +25,7 @@ def keys(
     from peergrad.base.errors import InputError
     from peergrad.base.text import printable
     from peergrad.deploy.access import coordinator_address
-    from peergrad.experiments.start_coordinator import network_of
+    from peergrad.fleet.start_coordinator import network_of
     from peergrad.protocol.keyring import PUBLIC, Keyring, create_own_key, node_holder
     from peergrad.scenario import load_scenario
 

@@ -26,7 +26,7 @@ def monitor(
     from peergrad.base.process import run_service
     from peergrad.cli.summary import conclude
     from peergrad.deploy.access import Options
-    from peergrad.experiments.start_monitor import start_monitor
+    from peergrad.fleet.start_monitor import start_monitor
 
     options = Options(
         scenario,

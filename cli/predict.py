@@ -54,7 +54,7 @@ def predict(
     ] = None,
 ) -> None:
     """Predict a label for each row of a file, with the model that a run learned."""
-    from peergrad.monitor.saved_model import SavedModel
+    from peergrad.results.saved_model import SavedModel
 
     saved, notes = SavedModel.load(run), list[str]()
     name = saved.names[saved.choose(node, trial)]  # before the file, which can take long to read

@@ -15,11 +15,11 @@ from peergrad.base.errors import InputError, PeergradError
 from peergrad.base.text import printable
 from peergrad.cli.attach import dashboard, feed_of, on_a_terminal
 from peergrad.cli.summary import conclude
-from peergrad.deploy.remote import choose_fleet
+from peergrad.deploy.remote import choose_supervisors
 from peergrad.experiments.carrying_on import is_complete, resumed_scenario, starts_again
 from peergrad.experiments.control_server import steerable
 from peergrad.experiments.runner import Run, fresh_folder
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import Scenario, load_scenario
 from peergrad.scenario.prepare import prepare
 from peergrad.views.console import follow
@@ -51,7 +51,9 @@ def run(request: RunRequest) -> int:
     if request.resume and folder and is_complete(folder, scenario):
         print("This run has finished already. To carry it on, add --rounds.")
         return conclude(folder.read_json(folder.summary), scenario, folder)
-    make_fleet = choose_fleet(scenario.engine, request.hosts, request.encrypt, request.resume)
+    make_supervisors = choose_supervisors(
+        scenario.engine, request.hosts, request.encrypt, request.resume
+    )
     if request.prometheus:
         from peergrad.monitor.prometheus import check_address
 
@@ -63,7 +65,12 @@ def run(request: RunRequest) -> int:
     folder = folder or RunFolder(fresh_folder(name))
     with (
         Run(
-            experiment, folder, bool(request.resume), started_at, make_fleet, request.prometheus
+            experiment,
+            folder,
+            bool(request.resume),
+            started_at,
+            make_supervisors,
+            request.prometheus,
         ) as running,
         _interrupts_reach(running),
         steerable(running) if live else nullcontext(),

@@ -5,7 +5,7 @@ from typing import Any
 from peergrad.base.errors import RunError
 from peergrad.base.process import INTERRUPTED
 from peergrad.base.text import printable
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import Scenario
 from peergrad.scenario.expect import check
 from peergrad.views.console import closing_lines

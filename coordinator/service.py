@@ -8,7 +8,6 @@ import json
 import logging
 import time
 from dataclasses import field, replace
-from importlib.metadata import version
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +17,7 @@ from peergrad.agents.checkpoints import StateFolder
 from peergrad.base.errors import InputError
 from peergrad.base.process import beside
 from peergrad.base.records import record
+from peergrad.base.version import VERSION
 from peergrad.coordinator.changes import edges_of, network_for_faults, whole_network
 from peergrad.coordinator.membership import Membership, MembershipRecord
 from peergrad.graphs.network import Network
@@ -230,8 +230,10 @@ class Coordinator:
         self._insist_on(node, key)
         if not job.scenario:
             raise InputError("it belongs to a `peergrad run`, which starts its own processes.")
-        if enquiry.version not in ("", own := version("peergrad")):
-            raise InputError(f"it has peergrad {own}, not {enquiry.version}. Install that version.")
+        if enquiry.version not in ("", VERSION):
+            raise InputError(
+                f"it has peergrad {VERSION}, not {enquiry.version}. Install that version."
+            )
         self.membership.expect(node, now)
         config = RunConfig(
             job.scenario, node, network.names, [], network.symmetric, job.laplacian_radius

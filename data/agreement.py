@@ -15,10 +15,10 @@ from peergrad.agents.resting import pause_after
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted
 from peergrad.data.encoding import Encoding
-from peergrad.data.merging import merge
+from peergrad.data.encoding.merging import merge
+from peergrad.data.encoding.statistics import Statistics
 from peergrad.data.private import OwnFile, OwnStream
-from peergrad.data.rows import listed
-from peergrad.data.statistics import Statistics
+from peergrad.data.reading.rows import listed
 from peergrad.protocol.membership import Share, Start, Terms
 
 log = logging.getLogger("peergrad.agent")

@@ -10,7 +10,7 @@ from peergrad.base.arrays import Array, Ints
 from peergrad.base.errors import InputError
 from peergrad.base.mapped import mapped
 from peergrad.data.encoding import Encoding
-from peergrad.data.rows import folded
+from peergrad.data.reading.rows import folded
 from peergrad.data.section import DataSection
 from peergrad.learning.losses import Task
 from peergrad.learning.randomness import Purpose, generator

@@ -9,16 +9,16 @@ import numpy as np
 
 from peergrad.base.arrays import Mask
 from peergrad.base.errors import InputError
-from peergrad.data.cells import SKIP
-from peergrad.data.cleaning import cleaned, labelled_rows, unfit_cells
-from peergrad.data.dialect import SEPARATORS
-from peergrad.data.drift import Drift
-from peergrad.data.encoder import encode, match_columns
 from peergrad.data.encoding import Encoding
+from peergrad.data.encoding.cleaning import cleaned, labelled_rows, unfit_cells
+from peergrad.data.encoding.drift import Drift
+from peergrad.data.encoding.encoder import encode, match_columns
+from peergrad.data.encoding.statistics import Statistics, summarize
 from peergrad.data.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_MAGNITUDE
-from peergrad.data.rows import Rows, listed, quoted
+from peergrad.data.reading.cells import SKIP
+from peergrad.data.reading.dialect import SEPARATORS
+from peergrad.data.reading.rows import Rows, listed, quoted
 from peergrad.data.section import DataSection
-from peergrad.data.statistics import Statistics, summarize
 from peergrad.data.streams import parser_for
 from peergrad.data.streams.arff import is_arff_heading
 from peergrad.data.streams.base import Names, Parser

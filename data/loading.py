@@ -11,19 +11,20 @@ import numpy as np
 from peergrad.base.arrays import Ints
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted
-from peergrad.data import files
-from peergrad.data.cleaning import doubts, measured_columns, unread_numbers
-from peergrad.data.cleaning import labelled_rows as labelled_rows
 from peergrad.data.dataset import Dataset, generated, memory_mapped
-from peergrad.data.encoder import encode_labelled, read_like
 from peergrad.data.encoding import Encoding
-from peergrad.data.fitting import fit
-from peergrad.data.formats import idx, read_rows
-from peergrad.data.formats.base import DataFile
-from peergrad.data.layout import Hints
-from peergrad.data.memory import read_memory
-from peergrad.data.named import IMAGE_SETS, KDD_NEGATIVE, image_files, read_named
-from peergrad.data.rows import (
+from peergrad.data.encoding.cleaning import doubts, measured_columns, unread_numbers
+from peergrad.data.encoding.cleaning import labelled_rows as labelled_rows
+from peergrad.data.encoding.encoder import encode_labelled, read_like
+from peergrad.data.encoding.fitting import fit
+from peergrad.data.encoding.statistics import summarize
+from peergrad.data.reading import files
+from peergrad.data.reading.formats import idx, read_rows
+from peergrad.data.reading.formats.base import DataFile
+from peergrad.data.reading.layout import Hints
+from peergrad.data.reading.memory import read_memory
+from peergrad.data.reading.named import IMAGE_SETS, KDD_NEGATIVE, image_files, read_named
+from peergrad.data.reading.rows import (
     LABEL,
     Column,
     Rows,
@@ -33,7 +34,6 @@ from peergrad.data.rows import (
     unique_names,
 )
 from peergrad.data.section import MEMORY, NAMED_SETS, NEEDS_OWNERS, DataSection
-from peergrad.data.statistics import summarize
 from peergrad.learning.losses import Task
 from peergrad.learning.randomness import Purpose, generator
 from peergrad.learning.samples import Table

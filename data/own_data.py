@@ -6,9 +6,9 @@ from typing import Protocol
 
 from peergrad.agents.sample_sources import StreamPosition
 from peergrad.base.errors import InputError
-from peergrad.data.feeds import Pipe
-from peergrad.data.following import FollowedFile
 from peergrad.data.private import OwnFile, OwnStream
+from peergrad.data.reading.feeds import Pipe
+from peergrad.data.reading.following import FollowedFile
 from peergrad.data.section import DataSection
 
 STDIN = "-"

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from peergrad.base.arrays import Array
-from peergrad.data.encoder import encode, encode_rows, read_like
 from peergrad.data.encoding import Encoded, Encoding
-from peergrad.data.named import IMAGE_SETS, image_files
+from peergrad.data.encoding.encoder import encode, encode_rows, read_like
+from peergrad.data.reading.named import IMAGE_SETS, image_files
 from peergrad.learning.model import Model
 from peergrad.learning.scoring.measures import all_scores, constant_accuracy, of_predictions
 

@@ -12,16 +12,16 @@ import numpy as np
 
 from peergrad.agents.sample_sources import Arrivals, Backlog, Passes, SampleCounts, StreamPosition
 from peergrad.base.errors import InputError, RunError
-from peergrad.data.drift import Drift
-from peergrad.data.encoder import encode_labelled, match_columns
 from peergrad.data.encoding import Encoding
-from peergrad.data.extending import Carry
-from peergrad.data.feeds import READ_BYTES, Chunk, LineFeed
+from peergrad.data.encoding.drift import Drift
+from peergrad.data.encoding.encoder import encode_labelled, match_columns
+from peergrad.data.encoding.extending import Carry
+from peergrad.data.encoding.statistics import Statistics, summarize
 from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.loading import labelled_rows, read_file
-from peergrad.data.rows import Rows
+from peergrad.data.reading.feeds import READ_BYTES, Chunk, LineFeed
+from peergrad.data.reading.rows import Rows
 from peergrad.data.section import DataSection
-from peergrad.data.statistics import Statistics, summarize
 from peergrad.learning.clipping import Clipper
 from peergrad.learning.config import LearningConfig
 from peergrad.learning.randomness import Purpose, generator

@@ -10,16 +10,16 @@ import numpy as np
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted
-from peergrad.data import times
-from peergrad.data.cleaning import cleaned, labelled_rows
 from peergrad.data.dataset import Dataset
 from peergrad.data.encoding import Encoding, Reading
-from peergrad.data.fitting import treatments
+from peergrad.data.encoding.cleaning import cleaned, labelled_rows
+from peergrad.data.encoding.fitting import treatments
+from peergrad.data.encoding.parts import Number, OneHot, Part, Time
+from peergrad.data.encoding.statistics import label_name, summarize
 from peergrad.data.loading import load_rows
-from peergrad.data.parts import Number, OneHot, Part, Time
-from peergrad.data.rows import Column, Rows, folded
+from peergrad.data.reading import times
+from peergrad.data.reading.rows import Column, Rows, folded
 from peergrad.data.section import DataSection
-from peergrad.data.statistics import label_name, summarize
 from peergrad.learning.losses import Task
 from peergrad.learning.samples import Table
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
-from peergrad.data.formats import FORMATS
-from peergrad.data.layout import Hints
 from peergrad.data.limits import MAX_CATEGORIES, MAX_COLUMNS, MAX_MAGNITUDE, MAX_NAME_CHARS
-from peergrad.data.named import IMAGE_SETS
-from peergrad.data.rows import cell_text, folded, keys_of
-from peergrad.data.times import Cycle, Order
+from peergrad.data.reading.formats import FORMATS
+from peergrad.data.reading.layout import Hints
+from peergrad.data.reading.named import IMAGE_SETS
+from peergrad.data.reading.rows import cell_text, folded, keys_of
+from peergrad.data.reading.times import Cycle, Order
 from peergrad.learning.samples import FULL
 
 Column = str | int  # a name, or an index from 0

@@ -12,10 +12,10 @@ from peergrad.agents.spec import AgentSpec
 from peergrad.base.errors import InputError
 from peergrad.deploy.orders import Saved
 from peergrad.monitor.accounts import Account, Accounts, Clocks, Spool
-from peergrad.monitor.trial import Trial
 from peergrad.monitor.trial_state import Standing
 from peergrad.protocol.messages import Snapshot
 from peergrad.protocol.packing import pack, unpack
+from peergrad.results.trial import Trial
 
 KEPT = 2
 FORMAT = 2  # in 1, each array of each snapshot was an entry, which took a launcher too long

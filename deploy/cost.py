@@ -10,8 +10,8 @@ from peergrad.base.machine import free_memory, free_threads, raise_descriptor_li
 from peergrad.base.records import record
 from peergrad.learning.config import LearningConfig
 from peergrad.learning.samples import Table
-from peergrad.monitor.trial import Trial
 from peergrad.protocol.frames import Codec
+from peergrad.results.trial import Trial
 
 ROUND_S, MESSAGE_S, BYTE_S = 110e-6, 45e-6, 3.4e-9
 AGENT_BYTES = 8 * 10**6

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import shown, suggestion
-from peergrad.deploy.fleet import HOME, Host
-from peergrad.monitor.folder import RunFolder
+from peergrad.deploy.supervisors import HOME, Host
+from peergrad.results.folder import RunFolder
 
 MAX_HOSTS = 1000
 MAX_ENTRIES = 200_000  # a scheduler's node file has one for each core

@@ -15,15 +15,13 @@ from peergrad.base.arrays import Array
 from peergrad.coordinator.membership import Directory, MembershipRecord
 from peergrad.coordinator.service import CoordinatorJob, Excused
 from peergrad.deploy.checkpoint_sets import CheckpointSet, CheckpointSets
-from peergrad.deploy.fleet import Fleet
 from peergrad.deploy.orders import CpuPlacement, Failure, Preload, Spawn, Summary
 from peergrad.deploy.process_table import ProcessTable, agent_name, is_agent, node_of, role_of
+from peergrad.deploy.supervisors import Supervisors
 from peergrad.learning.samples import Table
 from peergrad.learning.torch_model import TorchModel
 from peergrad.monitor.accounts import Accounts
-from peergrad.monitor.scoring import Status, TrialResult
 from peergrad.monitor.service import MonitorJob, Optimum
-from peergrad.monitor.trial import EventLog, Trial
 from peergrad.monitor.trial_state import TrialState
 from peergrad.protocol.frames import launched_run_name
 from peergrad.protocol.membership import MONITOR
@@ -35,6 +33,8 @@ from peergrad.protocol.messages import (
     Stop,
 )
 from peergrad.protocol.packing import unpack
+from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.trial import EventLog, Trial
 
 STOPPING_S = 3.0  # without any news, after which a process that was told to stop is killed
 MONITOR_FINISH_S = 120.0  # it may still be solving for the optimum
@@ -60,25 +60,32 @@ class Launch:
     def __init__(
         self,
         trial: Trial,
-        fleet: Fleet,
+        supervisors: Supervisors,
         events: EventLog,
         handle: RunHandle,
         prometheus: str | None = None,
     ) -> None:
         self._prometheus = prometheus
-        self.trial, self._fleet, self._events, self._handle = trial, fleet, events, handle
-        self.state = TrialState.of(trial, self.log, time.monotonic(), fleet.unheard_s)
+        self.trial, self._supervisors, self._events, self._handle = (
+            trial,
+            supervisors,
+            events,
+            handle,
+        )
+        self.state = TrialState.of(trial, self.log, time.monotonic(), supervisors.unheard_s)
         self.steering = Steer(trial.faults, trial.pace)
         self.optimum: Array | None = None
-        self.hosts = fleet.place(trial.network)
+        self.hosts = supervisors.place(trial.network)
         self._run = launched_run_name()
-        self._processes = ProcessTable(fleet, events, self)
+        self._processes = ProcessTable(supervisors, events, self)
         self._checkpoints = CheckpointSets(events.folder.checkpoints, trial)
         self._resumed: CheckpointSet | None = self._checkpoints.newest()
         self._accounts = Accounts(trial, self._resumed.accounts if self._resumed else None)
 
         names = [*map(agent_name, range(len(self.hosts))), "monitor", "coordinator"]
-        listen_configs = fleet.listen_configs([*self.hosts, fleet.home, fleet.home])
+        listen_configs = supervisors.listen_configs(
+            [*self.hosts, supervisors.home, supervisors.home]
+        )
         self._listen_configs = dict(zip(names, listen_configs, strict=True))
         members = zip([*range(len(self.hosts)), MONITOR], listen_configs, strict=False)
         self._keys = {member: own.keys.public for member, own in members if own.keys}
@@ -88,7 +95,7 @@ class Launch:
         self._excused: dict[int, str] = {}
         self._coordinator: Contact | None = None
         self._coordinator_lives = COORDINATOR_LIVES
-        self._unstarted = {host: deque[int]() for host in fleet.hosts}
+        self._unstarted = {host: deque[int]() for host in supervisors.hosts}
         for node, host in enumerate(self.hosts):
             self._unstarted[host].append(node)
         self._placements = {
@@ -114,13 +121,13 @@ class Launch:
         self._processes.tell(is_agent, steering)
 
     def run(self) -> TrialResult:
-        self._fleet.record(self._events.folder)
+        self._supervisors.record(self._events.folder)
         source = self.trial.partition.source
         # Here only: on another host, a slow import could outlast the lease.
         if isinstance(source, Table) and not isinstance(source.features, np.ndarray):
-            self._fleet.home.send(Preload("scipy.sparse"))
+            self._supervisors.home.send(Preload("scipy.sparse"))
         if isinstance(self.trial.config.model, TorchModel):
-            self._fleet.home.send(Preload("torch"))
+            self._supervisors.home.send(Preload("torch"))
         self._start_coordinator()
         status: Status | None = None
         while status is None:
@@ -158,8 +165,8 @@ class Launch:
             consumed,
             self._prometheus,
         )
-        placement = CpuPlacement(0, self.hosts.count(self._fleet.home))
-        self._processes.start(self._fleet.home, Spawn("monitor", "monitor", placement), job)
+        placement = CpuPlacement(0, self.hosts.count(self._supervisors.home))
+        self._processes.start(self._supervisors.home, Spawn("monitor", "monitor", placement), job)
         if resumed:
             self.log("resumed-run", None, round_=resumed.round)
 
@@ -177,7 +184,7 @@ class Launch:
             )
         record = MembershipRecord(self._run, "")
         job = CoordinatorJob(self.trial.every_link, record, listen_config, self._keys, math.inf)
-        self._processes.start(self._fleet.home, Spawn("coordinator", "coordinator"), job)
+        self._processes.start(self._supervisors.home, Spawn("coordinator", "coordinator"), job)
         self._processes.tell("coordinator".__eq__, Excused(self._excused))
 
     def _excuse(self, member: int) -> None:
@@ -233,15 +240,15 @@ class Launch:
 
     def _hopeless(self) -> str | None:
         """Why the trial cannot go on, where its state would not show it."""
-        fleet, standings = self._fleet, self.state.standings
-        if fleet.home.lost:
-            why = fleet.home.lost.reason
+        supervisors, standings = self._supervisors, self.state.standings
+        if supervisors.home.lost:
+            why = supervisors.home.lost.reason
             return f"The supervisor on this machine was lost: {why}. Go on with --resume."
-        lost = [f"{host.name} ({host.lost.reason})" for host in fleet.hosts if host.lost]
+        lost = [f"{host.name} ({host.lost.reason})" for host in supervisors.hosts if host.lost]
         if lost and all(own == "dead" for own in standings):
             return f"No node is left after the loss of {', '.join(lost)}.\nGo on with --resume."
         quiet_s = time.monotonic() - self._processes.heard_at
-        sending = any(host.backlog for host in fleet.hosts if not host.lost)
+        sending = any(host.backlog for host in supervisors.hosts if not host.lost)
         if quiet_s > STALLED_START_S and not sending and set(standings) <= {"starting", "dead"}:
             return f"No agent had its neighbours after {quiet_s:.0f} s. Their logs may say why."
         return None
@@ -255,7 +262,7 @@ class Launch:
         patience_s = MONITOR_FINISH_S if status == "finished" else 1.0
         self._processes.wait_for(lambda name: not is_agent(name), patience_s)
         if status != "finished":  # no trial follows, and scoring this one may take a while
-            self._fleet.dismiss()
+            self._supervisors.dismiss()
 
     def gives_up_on(self, name: str) -> bool:
         needed = self._stopping or self.state.began_at is None
@@ -321,7 +328,7 @@ class Launch:
                 self._monitor_failure = _cause_of_exit(status)
             why = {"reason": self._monitor_failure}
             self._excuse(MONITOR)
-        self.log("died", None, role=name, status=status, host=self._fleet.home.name, **why)
+        self.log("died", None, role=name, status=status, host=self._supervisors.home.name, **why)
         if self._stopping or self._failure:
             return
         needed = self.state.began_at is None and "starting" in self.state.standings

@@ -3,15 +3,15 @@
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 from typing import TypeVar
 
 from peergrad.base.errors import RunError
-from peergrad.deploy.fleet import Fleet, Host, Lost, News
+from peergrad.base.version import VERSION
 from peergrad.deploy.hosts_file import Carrier, Site
 from peergrad.deploy.lease import Endpoint
 from peergrad.deploy.orders import Exited, Failure, Logged, Ready, Said, Spawn
 from peergrad.deploy.probe import Opened, ProbeJob, Reached, Targets
+from peergrad.deploy.supervisors import Host, Lost, News, Supervisors
 from peergrad.protocol.messages import Stop
 from peergrad.protocol.packing import unpack
 
@@ -25,8 +25,8 @@ _MOST_NAMED = 4
 
 
 class Preflight:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, supervisors: Supervisors) -> None:
+        self._supervisors = supervisors
         #: The news that the run's own record should have.
         self.kept: list[News] = []
         self.ready: dict[Host, Ready] = {}
@@ -66,10 +66,10 @@ class Preflight:
         self._answers(set(routes), Exited)  # their ports are free from here on
 
     def _blockage(self, target: Host, sources: dict[Host, tuple[Endpoint, str]]) -> str:
-        names = [host.name for host in self._fleet.hosts if host in sources]
+        names = [host.name for host in self._supervisors.hosts if host in sources]
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         (ip, port), obstacle = next(iter(sources.values()))
-        is_home = target is self._fleet.home
+        is_home = target is self._supervisors.home
         what = " (this machine, with the coordinator)" if is_home else ""
         line = f"{target.name}{' slots=0' if is_home else ''} ports=7000-7099"
         return (
@@ -102,7 +102,7 @@ class Preflight:
 
     def _hear(self) -> Iterator[News]:
         """What the probes say."""
-        for news in self._fleet.hear(_TICK_S):
+        for news in self._supervisors.hear(_TICK_S):
             match news.message:
                 case Ready():
                     self.ready[news.host] = news.message
@@ -114,7 +114,7 @@ class Preflight:
 
 
 def _problem(host: Host, site: Site, carrier: Carrier, waited_s: float) -> str | None:
-    ours = version("peergrad")
+    ours = VERSION
     if host.greeting and host.greeting.version != ours:
         return (
             f"it has peergrad {host.greeting.version}, and this machine has {ours}.\n"

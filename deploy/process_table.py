@@ -8,11 +8,11 @@ from typing import Protocol
 
 import psutil
 
-from peergrad.deploy.fleet import Fleet, Host, Lost, News
 from peergrad.deploy.lease import LEASE_S
 from peergrad.deploy.orders import Exited, Held, Logged, Ready, Said, Spawn, Started, Summary
-from peergrad.monitor.trial import EventLog
+from peergrad.deploy.supervisors import Host, Lost, News, Supervisors
 from peergrad.protocol.packing import unpack
+from peergrad.results.trial import EventLog
 
 TICK_S = 0.02
 _LOOK_S = 0.5
@@ -34,8 +34,8 @@ class Listener(Protocol):
 
 
 class ProcessTable:
-    def __init__(self, fleet: Fleet, events: EventLog, listener: Listener) -> None:
-        self._fleet, self._events, self._listener = fleet, events, listener
+    def __init__(self, supervisors: Supervisors, events: EventLog, listener: Listener) -> None:
+        self._supervisors, self._events, self._listener = supervisors, events, listener
         self.running: dict[str, Host] = {}
         self.heard_at = time.monotonic()
         # Until a start is confirmed, news under that name is of a namesake in an earlier trial.
@@ -69,7 +69,7 @@ class ProcessTable:
             self.kill(chosen)
 
     def listen(self) -> None:
-        for news in self._fleet.hear(TICK_S):
+        for news in self._supervisors.hear(TICK_S):
             self._take(news)
             self.heard_at = time.monotonic()
         if time.monotonic() - self._looked_at >= _LOOK_S:
@@ -78,7 +78,7 @@ class ProcessTable:
 
     def _end_the_stopped(self) -> None:
         """A stopped process of this machine would never answer, so the run must not wait for it."""
-        home = self._fleet.home
+        home = self._supervisors.home
         own = {name: self._pids[name] for name in _HELPERS if self._is_ours(name, home)}
         if home.process and not home.lost:
             own["supervisor"] = home.process.pid
@@ -101,7 +101,11 @@ class ProcessTable:
                 self._pids[name] = pid
                 log("started", node_of(name), role=role_of(name), pid=pid, host=host.name)
             case Logged(name, text):
-                own = f"{name}-{self._fleet.hosts.index(host)}" if name == "supervisor" else name
+                own = (
+                    f"{name}-{self._supervisors.hosts.index(host)}"
+                    if name == "supervisor"
+                    else name
+                )
                 self._events.add_log(own, text)
             case Said(name) if attached is not None and self._is_ours(name, host):
                 self._listener.said(name, attached)

@@ -1,4 +1,4 @@
-"""A fleet of several hosts, with a supervisor on each."""
+"""Supervisors on several hosts, one on each."""
 
 import threading
 import time
@@ -12,25 +12,25 @@ from peergrad.base.errors import InputError, RunError
 from peergrad.base.machine import raise_descriptor_limit
 from peergrad.deploy import slurm
 from peergrad.deploy.cost import check_fit
-from peergrad.deploy.fleet import HOME, Fleet, Host
 from peergrad.deploy.hosts_file import Carrier, Site, read_hosts, remember, remembered
 from peergrad.deploy.lease import LONGEST_SILENCE_S, PULSE_S, Endpoint
 from peergrad.deploy.orders import Pulse
 from peergrad.deploy.preflight import Preflight
 from peergrad.deploy.probe import Opened, ProbeJob
 from peergrad.deploy.ssh import Ssh
+from peergrad.deploy.supervisors import HOME, Host, Supervisors
 from peergrad.graphs.layout import place
 from peergrad.graphs.network import Network
-from peergrad.monitor.folder import RunFolder
-from peergrad.monitor.trial import Trial
 from peergrad.protocol.addresses import LOCAL, endpoint, facing, is_loopback, resolve
 from peergrad.protocol.sockets import ListenConfig
+from peergrad.results.folder import RunFolder
+from peergrad.results.trial import Trial
 
 _HOME_PORTS = 2  # the coordinator's and the monitor's
 _OWN_DESCRIPTORS, _HOST_DESCRIPTORS = 40, 4  # three pipes to each host's ssh, and a probe
 
 
-class RemoteFleet(Fleet):
+class RemoteSupervisors(Supervisors):
     """The hosts are logged in to by `check`. Once lost, a host stays lost for the run."""
 
     unheard_s = LONGEST_SILENCE_S
@@ -165,9 +165,9 @@ def _given_address(site: Site) -> str | None:
         ) from error
 
 
-def choose_fleet(
+def choose_supervisors(
     engine: str, hosts: str | None, encrypt: bool | None, resume: Path | None
-) -> Callable[[], Fleet]:
+) -> Callable[[], Supervisors]:
     """The hosts that are given; or else those of the run to resume, or of the allocation."""
     if engine != "live":
         if hosts is not None:
@@ -175,12 +175,14 @@ def choose_fleet(
                 f"--hosts spreads live agents, and the {engine} engine is one process.\n"
                 "Leave it out, or give --engine live."
             )
-        return Fleet
+        return Supervisors
     sites = read_hosts(hosts) if hosts is not None else resume and remembered(RunFolder(resume))
     if sites:
         exposed = any(site.address or not site.is_home for site in sites)
         encrypted = exposed if encrypt is None else encrypt
-        return partial(RemoteFleet, sites, Ssh(), encrypted, partial(remember, sites))
+        return partial(RemoteSupervisors, sites, Ssh(), encrypted, partial(remember, sites))
     if slurm.in_allocation():
-        return partial(RemoteFleet, slurm.allocated_sites(), slurm.Srun(), encrypt is not False)
-    return partial(Fleet, encrypted=bool(encrypt))
+        return partial(
+            RemoteSupervisors, slurm.allocated_sites(), slurm.Srun(), encrypt is not False
+        )
+    return partial(Supervisors, encrypted=bool(encrypt))

@@ -6,8 +6,8 @@ import subprocess
 
 from peergrad.base.errors import RunError
 from peergrad.deploy import supervise
-from peergrad.deploy.fleet import Host
 from peergrad.deploy.hosts_file import Site
+from peergrad.deploy.supervisors import Host
 
 STEP_TIMEOUT_S = 60  # a busy controller, and Python from a network file system
 _ALONE = "To run on this machine alone, give --hosts localhost."

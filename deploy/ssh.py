@@ -4,10 +4,10 @@ import shlex
 import shutil
 
 from peergrad.base.errors import InputError
-from peergrad.deploy.fleet import Host
 from peergrad.deploy.hosts_file import Site
 from peergrad.deploy.lease import LONGEST_SILENCE_S
 from peergrad.deploy.supervise import LOGGED_IN
+from peergrad.deploy.supervisors import Host
 
 _SSH_FAILED, _NOT_RUNNABLE, _NOT_FOUND = 255, 126, 127
 _KEEPALIVE_S = 5

@@ -7,11 +7,11 @@ import os
 import re
 import signal
 import sys
-from importlib.metadata import version
 from typing import NamedTuple
 
 from peergrad.base.machine import ONE_THREAD
 from peergrad.base.process import when_orphaned
+from peergrad.base.version import VERSION
 
 #: The remote shell prints this, which tells a slow Python from a host that does not answer.
 LOGGED_IN = "peergrad-logged-in"
@@ -38,7 +38,7 @@ def greeting_in(line: bytes) -> Greeting | None:
 def main(remote: str = "", launcher_key: str = "") -> None:
     os.environ.update(ONE_THREAD)  # before NumPy loads: one process, one core
     when_orphaned(signal.SIGCONT)  # if it is stopped, it must wake to see its input end
-    greeting, cipher = Greeting(version("peergrad")), None
+    greeting, cipher = Greeting(VERSION), None
     if launcher_key:
         from peergrad.deploy.cipher import StreamCipher
 

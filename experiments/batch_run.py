@@ -16,8 +16,8 @@ from peergrad.experiments.engines import Engines
 from peergrad.experiments.engines.batch import WANTED_BYTES, trial_bytes, trials_side_by_side
 from peergrad.experiments.engines.blocks import Block, run_blocks
 from peergrad.experiments.forks import CAN_FORK, in_turn
-from peergrad.monitor.scoring import Score
-from peergrad.monitor.trial import Trial
+from peergrad.results.scoring import Score
+from peergrad.results.trial import Trial
 
 WORTH_A_FORK = 2_000_000  # numbers, in all the updates that a further core would take over
 _NUMBERS_PER_UPDATE = 32  # what an update costs beside its weights

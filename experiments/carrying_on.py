@@ -11,9 +11,9 @@ from pathlib import Path
 
 from peergrad.base.errors import InputError
 from peergrad.base.files import writing
-from peergrad.monitor.folder import RunFolder
-from peergrad.monitor.trial import Trial
 from peergrad.protocol.faults import LinkFault
+from peergrad.results.folder import RunFolder
+from peergrad.results.trial import Trial
 from peergrad.scenario import Scenario, load_scenario
 from peergrad.views.sweeps import SweepFolder
 

@@ -22,7 +22,6 @@ from peergrad.base.errors import InputError, PeergradError
 from peergrad.base.files import scratch_folder
 from peergrad.deploy.launcher import Launch
 from peergrad.experiments.runner import Run
-from peergrad.monitor.folder import FORMAT, RunFolder, read_excerpt
 from peergrad.protocol.control import (
     MAX_REQUEST_BYTES,
     Client,
@@ -38,6 +37,7 @@ from peergrad.protocol.control import (
 )
 from peergrad.protocol.messages import Contact
 from peergrad.protocol.sockets import ListenConfig, Sockets
+from peergrad.results.folder import FORMAT, RunFolder, read_excerpt
 from peergrad.scenario.steering import NOTHING_TO_HEAL, Steering, save_faults
 
 POINTER = "control.json"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from peergrad.base.errors import RunError
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 
 T = TypeVar("T")
 CAN_FORK = sys.platform == "linux"  # the system libraries of macOS may crash in a fork

@@ -12,8 +12,8 @@ from peergrad.data.section import MEMORY
 from peergrad.graphs.network import Name, Network
 from peergrad.learning.model import Model
 from peergrad.learning.plugins import Plugin
-from peergrad.monitor.folder import FORMAT, RunFolder
-from peergrad.monitor.saved_model import describe_model
+from peergrad.results.folder import FORMAT, RunFolder
+from peergrad.results.saved_model import describe_model
 from peergrad.scenario.digests import change_in_files, describe, first_change, input_digests
 from peergrad.scenario.prepare import Experiment
 

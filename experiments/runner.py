@@ -12,8 +12,8 @@ import numpy as np
 
 from peergrad.agents import checkpoints
 from peergrad.base import machine
-from peergrad.deploy.fleet import Fleet
 from peergrad.deploy.launcher import RunHandle
+from peergrad.deploy.supervisors import Supervisors
 from peergrad.experiments.carrying_on import (
     carry_on,
     drop_checkpoints,
@@ -22,11 +22,11 @@ from peergrad.experiments.carrying_on import (
 )
 from peergrad.experiments.engines import Engines, TrialResults
 from peergrad.experiments.inputs import check_same_inputs, keep_inputs, keep_model
-from peergrad.monitor.folder import RunFolder, strict
-from peergrad.monitor.scoring import Score, Scorer
-from peergrad.monitor.summary import summarize
-from peergrad.monitor.trial import EventLog, Trial
-from peergrad.monitor.verdict import ALONE_DIVERGED, CENTRALIZED_DIVERGED, Warnings
+from peergrad.results.folder import RunFolder, strict
+from peergrad.results.scoring import Score, Scorer
+from peergrad.results.summary import summarize
+from peergrad.results.trial import EventLog, Trial
+from peergrad.results.verdict import ALONE_DIVERGED, CENTRALIZED_DIVERGED, Warnings
 from peergrad.scenario import Scenario
 from peergrad.scenario.algorithm import is_plugin
 from peergrad.scenario.prepare import Experiment
@@ -59,13 +59,17 @@ class Run:
         folder: RunFolder,
         resume: bool = False,
         started_at: float | None = None,
-        make_fleet: Callable[[], Fleet] = Fleet,
+        make_supervisors: Callable[[], Supervisors] = Supervisors,
         prometheus: str | None = None,
         cores: int | None = None,
     ) -> None:
         self.experiment, self.folder, self.handle = experiment, folder, RunHandle()
         self.first_trial = experiment.trial(0)
-        self._resume, self._make_fleet, self._prometheus = resume, make_fleet, prometheus
+        self._resume, self._make_supervisors, self._prometheus = (
+            resume,
+            make_supervisors,
+            prometheus,
+        )
         self.events = EventLog(folder, started_at or time.monotonic())
         self._keeps_state = keeps_last_state(experiment.scenario, self.first_trial)
         self.scorer, self._cores = Scorer(self.first_trial, folder), cores or machine.cores()
@@ -79,8 +83,8 @@ class Run:
         with ExitStack() as held:
             held.callback(self._remove_if_unused)
             if self.experiment.scenario.engine == "live":
-                self._fleet = held.enter_context(self._make_fleet())
-                self._fleet.check(trial)
+                self._supervisors = held.enter_context(self._make_supervisors())
+                self._supervisors.check(trial)
             held.enter_context(folder.locked())
             if self._resume:
                 check_same_inputs(self.experiment, folder)
@@ -151,7 +155,7 @@ class Run:
         if self._resume and not results:
             self._drop_outdated_metrics(done)
         if scenario.engine == "live":
-            results = engines.live(self._fleet, self._prometheus)
+            results = engines.live(self._supervisors, self._prometheus)
         elif scenario.engine == "sim":
             results = engines.sim()
         for trial, result in results or ():

@@ -1,1 +1,1 @@
-"""Listening to agents, scoring them, and showing and storing what happened."""
+"""Listening to the agents while they run, and showing how they stand."""

@@ -15,9 +15,9 @@ from peergrad.agents.history import extend_ranges
 from peergrad.base.arrays import Array
 from peergrad.base.files import in_temporary_files
 from peergrad.learning.scoring.baselines import Consumed
-from peergrad.monitor.scoring import Status, TrialResult
-from peergrad.monitor.trial import Trial
 from peergrad.protocol.messages import Progress, Ranges
+from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.trial import Trial
 
 HELD = 4096  # numbers, for each node
 

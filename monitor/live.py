@@ -13,11 +13,11 @@ from peergrad.base.arrays import Array, Mask
 from peergrad.graphs.network import Network
 from peergrad.learning.scoring.baselines import Consumed, Replay
 from peergrad.learning.scoring.objective import objective_of
-from peergrad.monitor.curves import Curves, over_nodes, theory_of, theory_rows
-from peergrad.monitor.folder import FORMAT, Metric, RunFolder
 from peergrad.monitor.scorekeeper import Scorekeeper
-from peergrad.monitor.trial import Trial
-from peergrad.monitor.verdict import Verdict, decibels
+from peergrad.results.curves import Curves, over_nodes, theory_of, theory_rows
+from peergrad.results.folder import FORMAT, Metric, RunFolder
+from peergrad.results.trial import Trial
+from peergrad.results.verdict import Verdict, decibels
 
 MAX_LINKS = 500  # the worst are listed
 LINK_COLUMNS = ("from", "to", "heard", "delivered", "lost", "bytes", "delay_rounds", "delay_s")

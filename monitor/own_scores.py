@@ -10,12 +10,12 @@ from peergrad.agents.sample_sources import FEWEST_JUDGED_ROWS, is_useless
 from peergrad.base.arrays import Array
 from peergrad.graphs.network import Network
 from peergrad.learning.scoring.regret import disagreement
-from peergrad.monitor.curves import NODES_WITH_ROWS
-from peergrad.monitor.folder import Metric, RunFolder
 from peergrad.monitor.live import StatusBoard
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.monitor.statuses import Statuses
-from peergrad.monitor.verdict import never_predicted
+from peergrad.results.curves import NODES_WITH_ROWS
+from peergrad.results.folder import Metric, RunFolder
+from peergrad.results.verdict import never_predicted
 
 SHORTEST_GAP_S = 0.5
 GAP_OF_AGE = 0.01  # so that a year takes under 1,500 moments

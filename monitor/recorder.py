@@ -17,17 +17,17 @@ from peergrad.base.errors import InputError, RunError
 from peergrad.base.process import HOST, beside, log_to
 from peergrad.base.records import record
 from peergrad.graphs.network import Network
-from peergrad.monitor.folder import RunFolder, read_excerpt
 from peergrad.monitor.scorekeeper import Scorekeeper
-from peergrad.monitor.scoring import Status
 from peergrad.monitor.service import UPDATE_S, MonitorService, Scores
 from peergrad.monitor.statuses import Statuses
-from peergrad.monitor.trial import MAX_LOG_BYTES, EventLog
 from peergrad.protocol.control import Read
 from peergrad.protocol.coordinator_client import CoordinatorClient
 from peergrad.protocol.membership import AgentStatus, HeartbeatReply, Relayed
 from peergrad.protocol.messages import Notice, Ranges, Refusal
 from peergrad.protocol.roster import Roster, Rosters
+from peergrad.results.folder import RunFolder, read_excerpt
+from peergrad.results.scoring import Status
+from peergrad.results.trial import MAX_LOG_BYTES, EventLog
 
 log = logging.getLogger("peergrad.monitor")
 SAVE_S = 5.0

@@ -15,16 +15,16 @@ import zmq
 from peergrad.base.arrays import Array
 from peergrad.base.process import beside
 from peergrad.base.records import record
-from peergrad.monitor.folder import RunFolder
 from peergrad.monitor.live import LiveScores
 from peergrad.monitor.scorekeeper import Scorekeeper
-from peergrad.monitor.trial import Trial
 from peergrad.protocol.coordinator_client import CoordinatorClient
 from peergrad.protocol.membership import MONITOR, AgentStatus
 from peergrad.protocol.messages import Contact, Listening, Notice, Ranges, Report, Stop
 from peergrad.protocol.packing import MalformedError, unpack
 from peergrad.protocol.pipe import Parent
 from peergrad.protocol.sockets import ListenConfig, Sockets
+from peergrad.results.folder import RunFolder
+from peergrad.results.trial import Trial
 
 if TYPE_CHECKING:
     from peergrad.monitor.prometheus import Exporter

@@ -6,11 +6,11 @@ import numpy as np
 
 from peergrad.base.arrays import Array, Mask
 from peergrad.monitor.accounts import Accounts
-from peergrad.monitor.scoring import Status, TrialResult
-from peergrad.monitor.trial import Trial
 from peergrad.monitor.trial_state import Log, TrialState
 from peergrad.protocol.membership import AgentStatus
 from peergrad.protocol.messages import Progress, Ranges
+from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.trial import Trial
 
 STRAGGLER_S = 6.0  # of silence, after which those that have finished make the result
 _GONE = ("starting", "down", "dead")

@@ -9,12 +9,12 @@ from typing import Literal, Self
 import numpy as np
 
 from peergrad.agents.spec import report_gap_s
-from peergrad.monitor.scoring import Status
-from peergrad.monitor.trial import Trial
 from peergrad.protocol.faults import Fault, FaultSchedule
 from peergrad.protocol.faults.members import absence
 from peergrad.protocol.membership import ABSENT_S
 from peergrad.protocol.messages import Progress, State
+from peergrad.results.scoring import Status
+from peergrad.results.trial import Trial
 
 #: "down" is crashed by a fault, and comes back when that ends. "dead" is by anything else.
 Standing = State | Literal["starting", "down", "dead"]

@@ -9,8 +9,9 @@ import numpy as np
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.data import files, limits
-from peergrad.data.dialect import find_separator, records, sample
+from peergrad.data import limits
+from peergrad.data.reading import files
+from peergrad.data.reading.dialect import find_separator, records, sample
 from peergrad.learning.model import LinearModel, Model
 from peergrad.learning.randomness import Purpose, generator
 

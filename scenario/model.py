@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted, listed, shown
 from peergrad.data.encoding import Label
-from peergrad.data.rows import keys_of
+from peergrad.data.reading.rows import keys_of
 from peergrad.data.section import Section
 from peergrad.learning.losses import LOSSES
 from peergrad.learning.model import LinearModel, Model, Precision, Samples

@@ -19,8 +19,8 @@ from peergrad.learning.algorithms import traits_of
 from peergrad.learning.config import LearningConfig
 from peergrad.learning.learner import check_graph
 from peergrad.learning.samples import Partition
-from peergrad.monitor.trial import Trial
 from peergrad.protocol.faults import Fault
+from peergrad.results.trial import Trial
 from peergrad.scenario import Scenario
 from peergrad.scenario.algorithm import DEFAULT, POSTER
 from peergrad.scenario.graph import (

@@ -21,6 +21,7 @@ from peergrad.scenario.faults import FaultEntry
 from peergrad.scenario.graph import GraphSection
 from peergrad.scenario.keys import Table, flattened, get_key, plain, set_key, validated
 from peergrad.scenario.model import ModelSection
+from peergrad.scenario.privacy import PrivacySection
 
 _CHOICES: dict[str, tuple[type[Section], tuple[str, ...]]] = {
     "data": (DataSection, ("source", "split")),
@@ -98,6 +99,7 @@ class Scenario(Section):
     data: DataSection = DataSection.model_validate({})
     model: ModelSection = ModelSection.model_validate({})
     algorithm: AlgorithmSection = AlgorithmSection.model_validate({})
+    privacy: PrivacySection = PrivacySection.model_validate({})
     faults: list[FaultEntry] = Field([], max_length=MAX_FAULTS)
     expect: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
 

@@ -16,11 +16,11 @@ from itertools import pairwise
 from peergrad.base.errors import InputError
 from peergrad.base.text import listed
 from peergrad.graphs.network import Network
-from peergrad.monitor.folder import RunFolder
 from peergrad.protocol.control import Heal, Hold, Inject, Listed, Order, Pace, Situation
 from peergrad.protocol.faults import Fault, NodeFault, Span
 from peergrad.protocol.faults.members import changes_members
 from peergrad.protocol.messages import Steer
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import Scenario
 from peergrad.scenario.faults import FaultEntry, Time, parse_fault, parse_span
 from peergrad.scenario.schema import MAX_FAULTS

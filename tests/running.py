@@ -16,7 +16,7 @@ import pytest
 
 from peergrad import cli
 from peergrad.experiments.runner import Run
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import load_scenario
 from peergrad.scenario.prepare import prepare
 

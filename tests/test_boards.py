@@ -21,7 +21,7 @@ def test_it_has_the_same_source_version_and_bounds():
     shipped = SMALL["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     packages = WHOLE["tool"]["hatch"]["build"]["only-include"]
     assert shipped == {f"../{name}": f"peergrad/{name}" for name in packages}
-    for key in ("name", "version", "requires-python", "scripts"):
+    for key in ("name", "dynamic", "requires-python", "scripts"):
         assert SMALL["project"][key] == WHOLE["project"][key]
     assert set(SMALL["project"]["dependencies"]) < set(WHOLE["project"]["dependencies"])
 

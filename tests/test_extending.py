@@ -31,8 +31,8 @@ class Bounded(Algorithm):
 FORMAT = """
 import ast
 
-from peergrad.data.formats.base import DataFormat
-from peergrad.data.memory import read_memory
+from peergrad.data.reading.formats.base import DataFormat
+from peergrad.data.reading.memory import read_memory
 
 
 class Literals(DataFormat):
@@ -64,6 +64,6 @@ def test_a_new_algorithm_is_found_with_its_traits(run_with):
 def test_a_new_data_format_is_read(run_with, tmp_path, settings):
     rows = [(i % 10, "yes" if i % 10 > 4 else "no") for i in range(80)]
     (tmp_path / "log").write_text("".join(repr(row) + "\n" for row in rows))
-    folder = run_with("data/formats/literals.py", FORMAT, "data.source=log", *settings)
+    folder = run_with("data/reading/formats/literals.py", FORMAT, "data.source=log", *settings)
     summary = json.loads((folder / "summary.json").read_text())
     assert (summary["data"]["rows"], summary["train"]["accuracy"]) == (80, 1)

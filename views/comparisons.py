@@ -12,7 +12,7 @@ from pathlib import Path
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted, suggestion
-from peergrad.monitor.folder import FORMAT, RunFolder
+from peergrad.results.folder import FORMAT, RunFolder
 from peergrad.views.names import CURVE_OF, is_share, name_of, settings_label
 from peergrad.views.results import StoredRun
 from peergrad.views.sweeps import MET, Cell, SweepFolder

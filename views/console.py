@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from peergrad.base.text import printable
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.views.names import MAIN_METRICS, name_of
 
 REFRESH_S = 0.25

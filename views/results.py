@@ -17,7 +17,7 @@ from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
 from peergrad.base.text import cell
 from peergrad.graphs.network import Network
-from peergrad.monitor.folder import Metric, RunFolder
+from peergrad.results.folder import Metric, RunFolder
 from peergrad.views.names import Names, chosen_labels, name_of, settings_label
 from peergrad.views.sweeps import SweepFolder
 from peergrad.views.values import Row, flat, scalars

@@ -17,7 +17,7 @@ from typing import Any
 from peergrad.base import text
 from peergrad.base.errors import InputError
 from peergrad.base.files import lock, unlock, writing
-from peergrad.monitor.folder import FORMAT, RunFolder
+from peergrad.results.folder import FORMAT, RunFolder
 from peergrad.views.values import ERROR, Judge, Row, is_number, scalars, typed
 
 MET = "met"

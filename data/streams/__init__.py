@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from peergrad.base.errors import InputError
-from peergrad.data.dialect import sample
-from peergrad.data.formats.arff import looks_like_arff
-from peergrad.data.formats.json_lines import looks_like_json
-from peergrad.data.formats.libsvm import looks_like_libsvm
-from peergrad.data.formats.unread import refuse_unread_rows
+from peergrad.data.reading.dialect import sample
+from peergrad.data.reading.formats.arff import looks_like_arff
+from peergrad.data.reading.formats.json_lines import looks_like_json
+from peergrad.data.reading.formats.libsvm import looks_like_libsvm
+from peergrad.data.reading.formats.unread import refuse_unread_rows
 from peergrad.data.section import DataSection
 from peergrad.data.streams.arff import ArffParser
 from peergrad.data.streams.base import Names, Parser

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from peergrad.base.errors import InputError
-from peergrad.data.cells import BadRows
-from peergrad.data.formats.arff import attributes, data_records, statements
 from peergrad.data.limits import MAX_COLUMNS
-from peergrad.data.rows import Rows, folded, listed, quoted, unique_names
+from peergrad.data.reading.cells import BadRows
+from peergrad.data.reading.formats.arff import attributes, data_records, statements
+from peergrad.data.reading.rows import Rows, folded, listed, quoted, unique_names
 from peergrad.data.section import DataSection
 from peergrad.data.streams.base import ORIGIN, Names, rows_of_cells
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
-from peergrad.data.cells import columns_of
 from peergrad.data.loading import with_columns
-from peergrad.data.rows import Decimal, Rows, table
+from peergrad.data.reading.cells import columns_of
+from peergrad.data.reading.rows import Decimal, Rows, table
 from peergrad.data.section import DataSection
 
 ORIGIN = "the stream"

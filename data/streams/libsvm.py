@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from peergrad.data.cells import BadRows
-from peergrad.data.formats import libsvm
-from peergrad.data.rows import Rows
+from peergrad.data.reading.cells import BadRows
+from peergrad.data.reading.formats import libsvm
+from peergrad.data.reading.rows import Rows
 from peergrad.data.streams.base import ORIGIN
 
 

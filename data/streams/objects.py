@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from peergrad.base.errors import InputError
-from peergrad.data.cells import BadRows
-from peergrad.data.formats.json_lines import Values, decimal_of_objects, line_values, object_rows
 from peergrad.data.loading import with_columns
-from peergrad.data.rows import Rows, folded, listed
+from peergrad.data.reading.cells import BadRows
+from peergrad.data.reading.formats.json_lines import (
+    Values,
+    decimal_of_objects,
+    line_values,
+    object_rows,
+)
+from peergrad.data.reading.rows import Rows, folded, listed
 from peergrad.data.section import DataSection
 from peergrad.data.streams.base import ORIGIN, Names
 

@@ -7,12 +7,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from peergrad.base.errors import InputError
-from peergrad.data.cells import BadRows
-from peergrad.data.dialect import SEPARATORS, Line, is_number, records
-from peergrad.data.formats.json_lines import array_records, line_values
-from peergrad.data.headers import ColumnOrder, Headers
-from peergrad.data.layout import arrange, find_decimal, sniff
-from peergrad.data.rows import Rows, folded, listed, quoted
+from peergrad.data.reading.cells import BadRows
+from peergrad.data.reading.dialect import SEPARATORS, Line, is_number, records
+from peergrad.data.reading.formats.json_lines import array_records, line_values
+from peergrad.data.reading.headers import ColumnOrder, Headers
+from peergrad.data.reading.layout import arrange, find_decimal, sniff
+from peergrad.data.reading.rows import Rows, folded, listed, quoted
 from peergrad.data.section import DataSection
 from peergrad.data.streams.base import ORIGIN, Names, rows_of_cells
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from peergrad.deploy.checkpoint_sets import CheckpointSets
-from peergrad.deploy.fleet import Fleet
 from peergrad.deploy.launcher import Launch, RunHandle
+from peergrad.deploy.supervisors import Supervisors
 from peergrad.experiments.engines.sim import Simulation
-from peergrad.monitor.curves import Curves
-from peergrad.monitor.folder import Metric
-from peergrad.monitor.scoring import Scorer, TrialResult
-from peergrad.monitor.trial import EventLog, Trial
+from peergrad.results.curves import Curves
+from peergrad.results.folder import Metric
+from peergrad.results.scoring import Scorer, TrialResult
+from peergrad.results.trial import EventLog, Trial
 
 TrialResults = Iterator[tuple[Trial, TrialResult]]
 
@@ -25,9 +25,9 @@ class Engines:
     handle: RunHandle
     keeps_state: bool = False  # of each trial's last round; live always saves it
 
-    def live(self, fleet: Fleet, prometheus: str | None) -> TrialResults:
+    def live(self, supervisors: Supervisors, prometheus: str | None) -> TrialResults:
         for trial in map(self.make_trial, self.numbers):
-            launch = Launch(trial, fleet, self.events, self.handle, prometheus)
+            launch = Launch(trial, supervisors, self.events, self.handle, prometheus)
             result = launch.run()
             self.scorer.known_optimum = launch.optimum
             yield trial, result

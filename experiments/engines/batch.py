@@ -16,11 +16,11 @@ from peergrad.learning.learner import DIVERGED_SQUARED_NORM, Learner
 from peergrad.learning.model import Samples
 from peergrad.learning.samples import Stream
 from peergrad.learning.scoring.baselines import Baselines, Consumed
-from peergrad.monitor.scoring import Baseline, Status, TrialResult
-from peergrad.monitor.trial import Trial
 from peergrad.protocol.faults import FaultSchedule
 from peergrad.protocol.faults.lies import Liars, liars_among
 from peergrad.protocol.messages import Ranges
+from peergrad.results.scoring import Baseline, Status, TrialResult
+from peergrad.results.trial import Trial
 
 CACHED_NUMBERS = 40_000  # in one array of the links' state: beyond it, width gains nothing
 WANTED_BYTES = 300 * 2**20

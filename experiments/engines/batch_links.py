@@ -12,11 +12,11 @@ from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.learning.algorithms.base import Inbox
 from peergrad.learning.algorithms.links import Links, Position
 from peergrad.learning.learner import ZERO, Learner
-from peergrad.monitor.trial import Trial
 from peergrad.protocol import compressed
 from peergrad.protocol.faults import Effect, LinkFault, link_faults, slot_of
 from peergrad.protocol.faults.lies import Liars
 from peergrad.protocol.frames import SIMULATED_RUN, Codec
+from peergrad.results.trial import Trial
 
 _COUNTS = ("sent", "delivered", "late", "corrupt", "duplicates", "bytes")
 _UNHARMED = Effect()

@@ -18,11 +18,11 @@ from peergrad.learning.model import Samples
 from peergrad.learning.samples import Feed, Partition, Table
 from peergrad.learning.scoring.risk import Objective
 from peergrad.learning.steps import StepRule
-from peergrad.monitor.curves import Curves
-from peergrad.monitor.folder import Metric
-from peergrad.monitor.scoring import Status, TrialResult
-from peergrad.monitor.trial import EventLog, Trial
 from peergrad.monitor.trial_state import fault_event
+from peergrad.results.curves import Curves
+from peergrad.results.folder import Metric
+from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.trial import EventLog, Trial
 
 EXCHANGE_S = 2 * LATENCY_S  # on the batch engine's clock: the longest that a link takes on sim
 _MEMBER_EVENTS = {"join": "joined", "retire": "retired"}

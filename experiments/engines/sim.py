@@ -19,12 +19,12 @@ from peergrad.deploy.checkpoint_sets import CheckpointSets
 from peergrad.learning.randomness import Purpose, generator
 from peergrad.monitor.accounts import Accounts
 from peergrad.monitor.scorekeeper import Scorekeeper
-from peergrad.monitor.scoring import Status, TrialResult
-from peergrad.monitor.trial import Trial
 from peergrad.monitor.trial_state import Log, TrialState
 from peergrad.protocol.frames import SIMULATED_RUN
 from peergrad.protocol.messages import Notice, Progress, Report, Steer
 from peergrad.protocol.packing import Bytes
+from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.trial import Trial
 
 LATENCY_S = 200e-6  # of a link, and as much again at random; it keeps its frames in order
 LATENESS_S = 100e-6  # of a timer, at most

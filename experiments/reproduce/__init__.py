@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,11 +20,12 @@ from rich.text import Text
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.text import printable, shown
+from peergrad.base.version import VERSION
 from peergrad.data.dataset import Dataset
 from peergrad.data.loading import load_data
 from peergrad.experiments.runner import Run, fresh_folder
-from peergrad.monitor.folder import RunFolder
-from peergrad.monitor.verdict import BLOWN_UP
+from peergrad.results.folder import RunFolder
+from peergrad.results.verdict import BLOWN_UP
 from peergrad.scenario import Scenario, load_scenario
 from peergrad.scenario.keys import flattened, parse_setting
 from peergrad.scenario.learning import task_of
@@ -278,7 +278,7 @@ class Study:
             self.note("This is not the paper's size: that is --full, with no rounds or trials set.")
         numbers = {
             "format": FORMAT,
-            "version": version("peergrad"),
+            "version": VERSION,
             "experiment": request.experiment,
             "full": request.full,
             "claims": [claim.record() for claim in claims],

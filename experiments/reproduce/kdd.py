@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from peergrad.base.errors import InputError
-from peergrad.data.named import KDD_NEGATIVE
+from peergrad.data.reading.named import KDD_NEGATIVE
 from peergrad.experiments.reproduce import OURS, Claim, Keys, Study, StudyRun, poster, ratio
 from peergrad.learning.samples import Table
 from peergrad.learning.scoring.objective import table_score

@@ -20,7 +20,7 @@ from peergrad.learning.model import LinearModel, Samples
 from peergrad.learning.scoring.baselines import Consumed
 from peergrad.learning.scoring.objective import objective_of
 from peergrad.learning.scoring.regret import Hindsight, disagreement
-from peergrad.monitor.trial import Trial
+from peergrad.results.trial import Trial
 from peergrad.views.figures import LEARNERS, PALETTE, add_legend, label_axes, new_figure
 
 NODES = 200

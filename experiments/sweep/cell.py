@@ -14,7 +14,7 @@ from peergrad.data.dataset import Dataset
 from peergrad.data.loading import load_data
 from peergrad.experiments.runner import Run
 from peergrad.experiments.sweep import side_by_side
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import scenario_from
 from peergrad.scenario.learning import task_of
 from peergrad.scenario.prepare import Experiment, prepare

@@ -5,16 +5,16 @@ import tempfile
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.files import replacing, writing
+from peergrad.base.version import VERSION
 from peergrad.experiments.sweep.cell import Preparer, run_cell
 from peergrad.experiments.sweep.pool import Job, Outcomes
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 
 CONNECT_TIMEOUT_S = 5
 
@@ -50,7 +50,7 @@ def run_on_cluster(jobs: Sequence[Job], client: Any, at_once: int | None) -> Out
         return run_remotely(toml, release)
 
     dask: Any = distributed
-    waiting, running, release = deque(jobs), dict[Any, Job](), version("peergrad")
+    waiting, running, release = deque(jobs), dict[Any, Job](), VERSION
     ended = dask.as_completed(loop=client.loop)
     while waiting or running:
         while waiting and len(running) < (at_once or len(jobs)):
@@ -74,8 +74,8 @@ def run_remotely(toml: str, release: str) -> tuple[str | None, Files]:
     """The task. Dask cannot stop one that is running, so it watches for its own cancellation."""
     import distributed
 
-    if (own := version("peergrad")) != release:
-        return f"The worker has peergrad {own}, not {release}. Install the same on both.", {}
+    if release != VERSION:
+        return f"The worker has peergrad {VERSION}, not {release}. Install the same on both.", {}
     worker: Any = distributed.get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     with tempfile.TemporaryDirectory(prefix="peergrad-", dir=worker.local_directory) as scratch:

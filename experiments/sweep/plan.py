@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import shown
+from peergrad.base.version import VERSION
 from peergrad.experiments.sweep.cell import Preparer
 from peergrad.scenario import Scenario, load_scenario, parse_value
 from peergrad.scenario.digests import file_digest
@@ -156,7 +156,7 @@ def current_plan(cells: list[Cell]) -> Plan:
     paths = sorted({path for cell in cells for path in _paths(cell)})
     # Unlike Path.is_file, this never raises. Checking the cell says what is wrong with the path.
     inputs = {str(path): file_digest(path) for path in paths if os.path.isfile(path)}  # noqa: PTH113
-    return Plan(version("peergrad"), cells, inputs)
+    return Plan(VERSION, cells, inputs)
 
 
 def check_cells(cells: Sequence[Cell]) -> list[str]:

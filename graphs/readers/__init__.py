@@ -11,7 +11,7 @@ import numpy as np
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.data import files
+from peergrad.data.reading import files
 from peergrad.graphs import Format
 from peergrad.graphs.network import Name, Topology, some
 from peergrad.graphs.readers.dot import read_dot

@@ -14,8 +14,8 @@ import numpy as np
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted
-from peergrad.data.dialect import BAD_QUOTING, find_separator, records
-from peergrad.data.rows import parse_cell
+from peergrad.data.reading.dialect import BAD_QUOTING, find_separator, records
+from peergrad.data.reading.rows import parse_cell
 from peergrad.graphs.network import MAX_EDGES
 
 MAX_LINES = MAX_EDGES + 1000  # with room for comments

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from peergrad.api import InputError, run
-from peergrad.data import named
+from peergrad.data.reading import named
 
 QUICK = {"engine": "batch", "quiet": True, "baselines": False, "graph": {"nodes": 2}}
 

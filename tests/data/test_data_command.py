@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 from peergrad.base.errors import InputError
 from peergrad.cli import app
-from peergrad.data.fitting import fit
+from peergrad.data.encoding.fitting import fit
+from peergrad.data.encoding.statistics import Statistics
 from peergrad.data.lines import LineEncoder
 from peergrad.data.section import DataSection
-from peergrad.data.statistics import Statistics
 
 HEADER = "row,at,air temp,kind,fan,failed\n"
 ROWS = [

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from peergrad.base.errors import InputError
-from peergrad.data.encoder import encode_file
 from peergrad.data.encoding import Encoding
+from peergrad.data.encoding.encoder import encode_file
 from peergrad.data.loading import load_data
 from peergrad.data.section import DataSection
 

@@ -9,15 +9,15 @@ from numpy.testing import assert_allclose
 from running import until
 
 from peergrad.agents.sample_sources import SampleCounts, StreamPosition
-from peergrad.data.drift import Drift
 from peergrad.data.encoding import Encoding
-from peergrad.data.extending import Carry, extended, extension_text
-from peergrad.data.feeds import Chunk
-from peergrad.data.fitting import clipper_for, fit
+from peergrad.data.encoding.drift import Drift
+from peergrad.data.encoding.extending import Carry, extended, extension_text
+from peergrad.data.encoding.fitting import clipper_for, fit
 from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.private import OwnFile, OwnStream
+from peergrad.data.reading.feeds import Chunk
 from peergrad.data.section import DataSection
-from peergrad.experiments.member import private_config
+from peergrad.fleet.member import private_config
 from peergrad.learning.model import LinearModel
 from peergrad.learning.neural import Mlp
 from peergrad.scenario import load_scenario

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
-from peergrad.data.encoder import encode_file, encode_rows
 from peergrad.data.encoding import Encoding
-from peergrad.data.rows import parse_cell
+from peergrad.data.encoding.encoder import encode_file, encode_rows
+from peergrad.data.reading.rows import parse_cell
 
 
 def test_a_saved_encoding_encodes_as_training_did(load, save, visits, text):

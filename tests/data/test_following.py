@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peergrad.base.errors import InputError
-from peergrad.data import following
-from peergrad.data.feeds import Pipe
-from peergrad.data.following import FollowedFile
+from peergrad.data.reading import following
+from peergrad.data.reading.feeds import Pipe
+from peergrad.data.reading.following import FollowedFile
 
 
 class Log:

@@ -10,13 +10,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
-from peergrad.data.encoder import encode_labelled
-from peergrad.data.fitting import fit
+from peergrad.data.encoding.encoder import encode_labelled
+from peergrad.data.encoding.fitting import fit
+from peergrad.data.encoding.merging import merge
+from peergrad.data.encoding.statistics import summarize
 from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.loading import read_file
-from peergrad.data.merging import merge
 from peergrad.data.section import DataSection
-from peergrad.data.statistics import summarize
 from peergrad.data.streams import parser_for
 from peergrad.data.streams.base import Names
 

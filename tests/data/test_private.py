@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
-from peergrad.data.encoder import encode_labelled
-from peergrad.data.fitting import fit
+from peergrad.data.encoding.encoder import encode_labelled
+from peergrad.data.encoding.fitting import fit
+from peergrad.data.encoding.merging import merge
+from peergrad.data.encoding.statistics import Statistics, summarize
 from peergrad.data.lines import LineEncoder, summarize_lines
-from peergrad.data.memory import read_memory
-from peergrad.data.merging import merge
 from peergrad.data.private import read_private
+from peergrad.data.reading.memory import read_memory
 from peergrad.data.section import DataSection
-from peergrad.data.statistics import Statistics, summarize
 
 SECTION = DataSection(source="private")
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import Bunch
 
 from peergrad.base.errors import InputError
-from peergrad.data.encoder import encode_file, encode_rows
+from peergrad.data.encoding.encoder import encode_file, encode_rows
 from peergrad.data.loading import from_memory, load_data
 from peergrad.data.section import DataSection
 

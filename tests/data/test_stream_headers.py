@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
-from peergrad.data.fitting import fit
+from peergrad.data.encoding.fitting import fit
 from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.section import DataSection
 

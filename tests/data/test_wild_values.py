@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from peergrad.data.fitting import clipper_for, constant_guess, fit
+from peergrad.data.encoding.fitting import clipper_for, constant_guess, fit
 from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.section import DataSection
 

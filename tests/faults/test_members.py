@@ -12,8 +12,8 @@ from peergrad.base.errors import InputError
 from peergrad.experiments.runner import Run
 from peergrad.learning.algorithms import ALGORITHMS
 from peergrad.learning.samples import Stream
-from peergrad.monitor.folder import RunFolder
 from peergrad.protocol.control import Heal
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import load_scenario, parse_fault, scenario_from
 from peergrad.scenario.orders import parse_order
 from peergrad.scenario.prepare import prepare

@@ -25,7 +25,7 @@ from peergrad.agents import checkpoints
 from peergrad.base.errors import InputError
 from peergrad.deploy.checkpoint_sets import FORMAT
 from peergrad.experiments.runner import Run
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import load_scenario
 from peergrad.scenario.prepare import prepare
 

@@ -4,7 +4,7 @@ import pytest
 
 from peergrad.base.errors import InputError
 from peergrad.deploy.hosts_file import Site, read_hosts, remember, remembered
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 
 pytestmark = pytest.mark.quick
 

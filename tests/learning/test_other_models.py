@@ -10,8 +10,8 @@ from peergrad.base.records import record
 from peergrad.experiments.runner import Run
 from peergrad.learning.config import LearningConfig
 from peergrad.learning.model import Model
-from peergrad.monitor.folder import RunFolder
 from peergrad.protocol.packing import pack, unpack
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import scenario_from
 from peergrad.scenario.prepare import prepare
 

@@ -13,10 +13,10 @@ from peergrad.coordinator.membership import Directory
 from peergrad.experiments.engines.sim import Simulation
 from peergrad.learning.scoring.baselines import Replay
 from peergrad.monitor import live, service
-from peergrad.monitor.folder import RunFolder
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.protocol.messages import Report
 from peergrad.protocol.sockets import ListenConfig, Sockets
+from peergrad.results.folder import RunFolder
 
 
 def report(node, round_, estimate=None):

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peergrad.agents.history import extend_ranges
-from peergrad.deploy.fleet import Lost, News
 from peergrad.deploy.host_progress import HostProgress
 from peergrad.deploy.orders import Held, Spawn
 from peergrad.deploy.process_table import ProcessTable
+from peergrad.deploy.supervisors import Lost, News
 from peergrad.protocol.messages import Progress, Snapshot, Traffic
 from peergrad.protocol.packing import pack, unpack
 

@@ -16,10 +16,10 @@ from peergrad.base.errors import InputError
 from peergrad.deploy import slurm
 from peergrad.deploy.hosts_file import Site
 from peergrad.deploy.ssh import Ssh
-from peergrad.monitor.folder import Metric, RunFolder, read_excerpt
 from peergrad.protocol.control import Read
 from peergrad.protocol.messages import Contact
 from peergrad.protocol.sockets import Sockets
+from peergrad.results.folder import Metric, RunFolder, read_excerpt
 
 MB = 2**20
 CGROUPS = {

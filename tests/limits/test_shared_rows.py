@@ -9,7 +9,7 @@ from running import estimates, run_here
 
 from peergrad.base.mapped import mapped
 from peergrad.data import dataset
-from peergrad.deploy.fleet import Host
+from peergrad.deploy.supervisors import Host
 from peergrad.learning.samples import Table
 from peergrad.protocol.packing import MalformedError, pack, pack_parts, unpack
 

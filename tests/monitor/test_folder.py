@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from peergrad.base.errors import InputError
-from peergrad.monitor.folder import Metric, RunFolder
+from peergrad.results.folder import Metric, RunFolder
 
 
 def rows_of(folder):

@@ -16,7 +16,7 @@ from peergrad.base.errors import InputError
 from peergrad.cli import app
 from peergrad.experiments.reproduce import Claim, drls, kdd, poster
 from peergrad.experiments.runner import Run
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import load_scenario
 from peergrad.scenario.prepare import prepare
 from peergrad.views import figures

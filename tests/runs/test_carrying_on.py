@@ -6,7 +6,7 @@ from peergrad.api import InputError, open_run, run
 from peergrad.cli import app
 from peergrad.experiments.carrying_on import carry_on, resumed_scenario
 from peergrad.learning.learner import Learner
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.views.values import flat
 
 SMALL = {"graph": {"nodes": 3}, "data": {"dim": 3}, "model": {"rho": 0.1}, "quiet": True}

@@ -9,7 +9,7 @@ import pytest
 
 from peergrad.api import RunError, run
 from peergrad.experiments import batch_run, forks, runner
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 
 pytestmark = pytest.mark.skipif(not forks.CAN_FORK, reason="runs on one core here")
 KEYS = {"engine": "batch", "rounds": 40, "trials": 5, "data": {"dim": 3}, "quiet": True}

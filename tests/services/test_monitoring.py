@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from peergrad.agents.spec import ReportSchedule
-from peergrad.experiments.start_coordinator import network_of
-from peergrad.monitor.folder import RunFolder
+from peergrad.fleet.start_coordinator import network_of
 from peergrad.monitor.own_scores import OwnScores
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.monitor.statuses import Statuses
 from peergrad.protocol.membership import AgentStatus
 from peergrad.protocol.messages import Progress, Traffic
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import scenario_from
 
 

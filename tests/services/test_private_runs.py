@@ -8,7 +8,7 @@ import numpy as np
 from running import estimates, events, peergrad, summary, until
 from services.processes import HEADER, PRIVATE, free_port, sales
 
-from peergrad.monitor.saved_model import SavedModel
+from peergrad.results.saved_model import SavedModel
 
 
 def test_quarters_of_adult_reach_083_although_every_part_is_killed(

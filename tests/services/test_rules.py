@@ -19,11 +19,11 @@ from peergrad.agents.sample_sources import (
 )
 from peergrad.base.errors import InputError
 from peergrad.coordinator.membership import Membership, MembershipRecord
-from peergrad.data.fitting import fit
+from peergrad.data.encoding.fitting import fit
 from peergrad.data.private import OwnFile
 from peergrad.deploy.access import Access, Options
-from peergrad.experiments.member import private_config
-from peergrad.experiments.start_coordinator import network_of
+from peergrad.fleet.member import private_config
+from peergrad.fleet.start_coordinator import network_of
 from peergrad.learning.config import ENDLESS
 from peergrad.learning.samples import Table
 from peergrad.monitor.own_scores import next_moment

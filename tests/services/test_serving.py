@@ -13,7 +13,7 @@ from running import peergrad_here, until
 from services.processes import PRIVATE, Services, free_port
 
 from peergrad.base.install import LEFT_OUT
-from peergrad.views.serving.server import MAX_BODY_BYTES
+from peergrad.fleet.serving.server import MAX_BODY_BYTES
 
 ROW = {"height": 5050, "town": "Ayr", "roof": {"pitch": 30}}
 DECLARED = """endless = true

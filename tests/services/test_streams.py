@@ -15,7 +15,7 @@ NOTING = """
 import os, signal, sys
 from peergrad import cli
 from peergrad.agents import sample_sources, saving
-from peergrad.experiments import start_agent
+from peergrad.fleet import start_agent
 saving.SOONEST_SAVE_S, take = 0.05, sample_sources.Backlog.take
 def noting(self, step):
     samples, fresh = take(self, step)

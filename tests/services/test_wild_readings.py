@@ -8,7 +8,7 @@ from running import summary, until
 from services.processes import PRIVATE, Services
 
 from peergrad.monitor.own_scores import verdict
-from peergrad.monitor.saved_model import SavedModel
+from peergrad.results.saved_model import SavedModel
 
 HEADER = "heat,hum,load,y\n"
 GLITCHES = ("65535", "3.4e38", "1e100")

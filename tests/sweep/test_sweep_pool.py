@@ -5,7 +5,7 @@ import psutil
 from running import events, is_alive, summary, until
 
 from peergrad.experiments.runner import Run
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import load_scenario
 from peergrad.scenario.prepare import prepare
 

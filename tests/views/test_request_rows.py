@@ -7,11 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from peergrad.base.errors import InputError
-from peergrad.data.encoder import encode_file, encode_rows
-from peergrad.data.formats.json_lines import DECODER
+from peergrad.data.encoding.encoder import encode_file, encode_rows
 from peergrad.data.loading import load_data
+from peergrad.data.reading.formats.json_lines import DECODER
 from peergrad.data.section import DataSection
-from peergrad.views.serving.rows import RequestEncoder
+from peergrad.fleet.serving.rows import RequestEncoder
 
 SCHEMA = {
     "heat": {"type": "number", "min": -300, "max": 90},

@@ -13,8 +13,8 @@ from matplotlib.ticker import EngFormatter
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.monitor.curves import NODES_WITH_ROWS
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.curves import NODES_WITH_ROWS
+from peergrad.results.folder import RunFolder
 from peergrad.views.figures import (
     FAULT,
     INK,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from peergrad.base.errors import InputError
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.views.comparisons import ComparisonFolder
 from peergrad.views.figures.comparison import View
 from peergrad.views.report.of_comparison import comparison_page

@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
@@ -11,7 +10,8 @@ from xml.etree.ElementTree import Element, tostring
 from matplotlib.figure import Figure
 
 from peergrad.base.text import printable
-from peergrad.monitor.folder import FORMAT
+from peergrad.base.version import VERSION
+from peergrad.results.folder import FORMAT
 from peergrad.views.figures import save_figure
 
 MAX_ROWS = 500
@@ -123,6 +123,6 @@ def document(title: str, status: Sequence[Element], lead: str, *content: Content
         tag("style", files("peergrad.views.report").joinpath("report.css").read_text("utf-8")),
     )
     top = tag("header", tag("h1", title, *status), tag("p", lead), tag("nav", *links))
-    end = tag("footer", f"Written by peergrad {version('peergrad')}")
+    end = tag("footer", f"Written by peergrad {VERSION}")
     page = tag("html", head, tag("body", top, tag("main", *content), end), lang="en")
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"

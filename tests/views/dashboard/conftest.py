@@ -11,7 +11,7 @@ import pytest
 from running import PEERGRAD, until
 
 from peergrad.cli.attach import dashboard, feed_of
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.scenario import load_scenario
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from running import events, run_here, summary
 
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.views.console import closing_lines
 from peergrad.views.figures.run import plot_run
 

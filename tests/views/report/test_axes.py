@@ -6,7 +6,7 @@ from running import peergrad_here, run_here, summary
 from simulating import SMALL
 
 from peergrad.base.errors import InputError
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.views.figures.comparison import View
 from peergrad.views.figures.run import plot_runs
 from peergrad.views.results import RunCurves, read_runs

@@ -7,7 +7,7 @@ import pytest
 from running import run_here, summary
 
 from peergrad.base.errors import InputError
-from peergrad.monitor.folder import RunFolder
+from peergrad.results.folder import RunFolder
 from peergrad.views import results
 from peergrad.views.figures.comparison import View, plot_comparison, roles_of
 from peergrad.views.figures.graph import plot_graph

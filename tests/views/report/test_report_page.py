@@ -12,7 +12,7 @@ from running import peergrad, peergrad_here, run_here, summary
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import printable
-from peergrad.monitor.folder import Metric, RunFolder
+from peergrad.results.folder import Metric, RunFolder
 from peergrad.scenario.expect import check
 from peergrad.views.figures.comparison import View
 from peergrad.views.report import write_report

@@ -1,0 +1,106 @@
+"""How rows become features and targets: fixed from the training data, and stored with a model."""
+
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from peergrad.base.arrays import Array, Matrix
+from peergrad.data.encoding.documents import Count, Document, Name, Record, Size
+from peergrad.data.encoding.labels import Label
+from peergrad.data.encoding.parts import Images, Number, OneHot, Part, Sparse
+from peergrad.data.limits import MAX_COLUMNS, MAX_FEATURES, MAX_NAME_CHARS
+from peergrad.data.reading.rows import Decimal, keys_of
+from peergrad.data.section import DataSection
+from peergrad.learning.losses import Task
+
+__all__ = ["Encoded", "Encoding", "Label", "Number", "OneHot", "Reading", "Sparse"]
+
+
+class Reading(Record):
+    """The scenario's hints on how files are written, kept for the files that come later."""
+
+    LATER = ("missing", "tidy", "skips_bad_rows")
+
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
+    decimal: Decimal | None = None
+    header: bool | None = None
+    charset: Name | None = None
+    missing: list[Name] = Field(default=[])  # folded
+    tidy: bool = False  # spreadsheets' errors are missing, and full-width letters are plain
+    skips_bad_rows: bool = False
+
+    @classmethod
+    def of(cls, section: DataSection) -> Self:
+        return cls(
+            **section.model_dump(include={"separator", "decimal", "header", "charset"}),
+            missing=[word[:MAX_NAME_CHARS] for word in keys_of(section.missing)],
+            tidy=not section.is_first_format,
+            skips_bad_rows=section.bad_rows == "skip",
+        )
+
+
+class Encoding(Document):
+    LATER = ("images", "extensions")
+
+    task: Task
+    label: Label
+    columns: list[Name] = Field(max_length=MAX_COLUMNS + 1)  # as in training, the label included
+    named: bool
+    parts: list[Part] = Field(max_length=MAX_COLUMNS)  # in the features' order
+    sparse: Sparse | None = None
+    images: Images | None = None
+    intercept: bool  # the last feature
+    rows: Count
+    mean_square_norm: Size  # of the encoded training rows
+    reading: Reading = Reading()
+    extensions: Count = 0  # that a fleet's owner has made
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        used = [self.label.column, *(part.column for part in self.parts)]
+        if set(used) - set(self.columns) or len(set(used)) < len(used):
+            raise ValueError("the features don't match the columns")
+        kinds = sum(map(bool, (self.parts, self.sparse, self.images)))
+        if kinds != 1 or not 0 < self.features <= MAX_FEATURES + 2:
+            raise ValueError("there are no features, or too many")
+        return self
+
+    @cached_property
+    def features(self) -> int:
+        whole = self.sparse or self.images
+        return (whole.width if whole else sum(part.width for part in self.parts)) + self.intercept
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row without its intercept, as a network should see it."""
+        return self.images.shape if self.images else (self.features - self.intercept,)
+
+    @property
+    def feature_names(self) -> list[str]:
+        names = [name for part in self.parts for name in part.names]
+        if whole := self.sparse or self.images:
+            first = self.sparse.first_index if self.sparse else 0
+            names = [str(first + j) for j in range(whole.width)]
+        return names + ["intercept"] * self.intercept
+
+    @property
+    def classes(self) -> int:
+        """As `Model` takes it: 0 unless the task is multiclass."""
+        return len(self.label.names) if self.task == "multiclass" else 0
+
+    @property
+    def label_names(self) -> list[str]:
+        """As the data spells them: [negative, positive], by class number, or [] for a number."""
+        return list(self.label.names)
+
+    def decode(self, predictions: Array) -> list[str]:
+        """The labels that the results of `Model.predict` stand for."""
+        return self.label.decode(predictions)
+
+
+class Encoded(NamedTuple):
+    """One row for each row given. A target is NaN where the label is missing or unknown."""
+
+    features: Matrix
+    targets: Array | None

@@ -1,0 +1,343 @@
+"""Derives the encoding from statistics alone, so that equal statistics give equal encodings."""
+
+import math
+import re
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from peergrad.base.errors import InputError
+from peergrad.base.text import counted
+from peergrad.data.encoding import Encoding, Reading
+from peergrad.data.encoding.labels import Finder, fit_label, grouped
+from peergrad.data.encoding.parts import Images, Number, OneHot, Part, Ranged, Sparse, Time
+from peergrad.data.encoding.schema import declared_part, declared_statistics, usual_square
+from peergrad.data.encoding.statistics import (
+    ColumnStatistics,
+    ImageStatistics,
+    SparseStatistics,
+    Statistics,
+    TimeStatistics,
+)
+from peergrad.data.limits import MAX_FEATURES
+from peergrad.data.reading import times
+from peergrad.data.reading.cells import SKIP
+from peergrad.data.reading.rows import Column, Rows, folded, listed, quoted
+from peergrad.data.section import DataSection
+from peergrad.learning.clipping import USUAL_DEVIATIONS, Clipper
+from peergrad.learning.losses import Task
+
+ID_FROM_VALUES = 10
+CONSTANT_BELOW = 1e-13  # deviation over mean: what rounding alone leaves
+# The share of a cycle that counts as all of it. Seven dates are six days apart.
+SPANNED = {"day": 0.9, "week": 6 / 7, "year": 0.9}
+ASKED = "Left out, as the scenario asks"
+COUNTER = "Left out, as counting the rows (data.numeric keeps a column)"
+_ID_NAME = re.compile(r"(?i:(.*[\s_.-])?id|index|unnamed: 0)|.*[a-z]I[dD]")
+
+
+def fit(
+    section: DataSection, task: Task | None, statistics: Statistics, rows: Rows | None = None
+) -> tuple[Encoding, list[str]]:
+    """The encoding and the lines that describe it. `rows` only lets an error name a line."""
+    section = section.resolved(images=statistics.images is not None)
+    if not statistics.rows:
+        if not section.is_declared:
+            raise InputError("There are no rows to learn from: no agent has any data yet.")
+        statistics = declared_statistics(section)
+    find, name = _finder(statistics, rows), statistics.label
+    stats = statistics.columns[name]
+    classes = name in _chosen(section, statistics, "categorical")
+    if task is None and (classes or (statistics.images and stats.is_whole)):
+        task = "multiclass" if len(stats.tally or ()) > 2 else None
+    label, label_note = fit_label(section, task, name, stats, find)
+    sparse, images, parts, notes = None, None, list[Part](), list[str]()
+    if statistics.sparse:
+        sparse, total = _fit_sparse(section, statistics.sparse)
+    elif statistics.images:
+        images, total = _fit_images(section, statistics.images)
+    else:
+        parts, notes = _fit_table(section, statistics, find)
+        total = math.fsum(_squares(section, part, statistics) for part in parts)
+    encoding = Encoding(
+        task=task or label.kind,
+        label=label,
+        columns=statistics.names,
+        named=statistics.named,
+        parts=parts,
+        sparse=sparse,
+        images=images,
+        intercept=bool(section.intercept),
+        rows=statistics.rows,
+        mean_square_norm=total / max(statistics.rows, 1) + bool(section.intercept),
+        reading=Reading.of(section),
+    )
+    return encoding, [_describe(encoding, bool(section.standardize)), label_note, *notes]
+
+
+def _chosen(section: DataSection, statistics: Statistics, key: str) -> list[str]:
+    outline = dict.fromkeys(statistics.names, Column(np.empty(0)))
+    return Rows("the data", outline, statistics.named).find_all(key, getattr(section, key))
+
+
+def treatments(
+    section: DataSection, statistics: Statistics, find: Finder | None = None
+) -> dict[str, tuple[Part | None, str]]:
+    """For each column but the label: its part unless it is left out, and perhaps a remark."""
+    find, declared = find or _finder(statistics, None), section.declared
+    forced = {
+        n: key for key in ("numeric", "categorical") for n in _chosen(section, statistics, key)
+    }
+    dropped = _chosen(section, statistics, "drop")
+    found: dict[str, tuple[Part | None, str]] = {}
+    for name in statistics.names:
+        if name == statistics.label:
+            continue
+        if (stats := statistics.columns.get(name)) is None:
+            unnamed = declared and folded(name) not in declared
+            asked = (
+                ASKED
+                if name in dropped or section.by is not None
+                else "Left out, as naming each row's owner"
+            )
+            found[name] = None, "Left out, not being in data.schema" if unnamed else asked
+        elif declared:
+            part = declared_part(name, declared[folded(name)], section)
+            if isinstance(part, Time) and stats.time:
+                part = part.model_copy(update={"order": _order(section, name, stats.time)})
+            found[name] = part, ""
+        else:
+            found[name] = _fit_column(section, name, statistics, forced.get(name), find)
+    if not any(part for part, _ in found.values()):
+        for name in [name for name in found if found[name][1] == COUNTER]:
+            kept, _ = _fit_column(section, name, statistics, "numeric", find)
+            found[name] = kept, "warning: it may only count the rows, but there is nothing else"
+    return found
+
+
+def _fit_table(
+    section: DataSection, statistics: Statistics, find: Finder
+) -> tuple[list[Part], list[str]]:
+    found = treatments(section, statistics, find)
+    parts = [part for part, _ in found.values() if part]
+    noted: defaultdict[str, list[str]] = defaultdict(list)
+    for name, (_, remark) in found.items():
+        noted[remark].append(name)
+    notes = [f"{remark}: {listed(names)}" for remark, names in noted.items() if remark]
+    if not parts:
+        raise InputError(
+            "\n".join(["The data has no column to learn from, besides the label.", *notes])
+            + "\nIf its columns were not told apart, set data.separator."
+        )
+    if sum(part.width for part in parts) > MAX_FEATURES // 2:
+        raise InputError(f"The data has over {MAX_FEATURES // 2:,} categories. Use data.drop.")
+    return parts, notes
+
+
+def _fit_column(
+    section: DataSection, name: str, statistics: Statistics, forced: str | None, find: Finder
+) -> tuple[Part | None, str]:
+    stats = statistics.columns[name]
+    if not stats.numbers and not stats.words:
+        return None, "Left out, being empty"
+    if stats.is_time and stats.time and not forced:
+        return _fit_time(section, name, stats.time)
+    if stats.words and (forced == "numeric" or (stats.has_stray_words and not forced)):
+        raise InputError(
+            f"{find(name, None)} among the numbers of column {quoted(name)}.\n"
+            f"Fix that row, list the word in data.missing, or {SKIP}; or list the column in "
+            "data.categorical or data.drop."
+        )
+    if not forced and _is_id(name, stats):
+        return None, "Left out, as ids or free text"
+    if not forced and 2 * stats.counting > stats.numbers:
+        return None, COUNTER
+    if forced != "categorical" and not stats.words:
+        part = _fit_number(name, stats, statistics.rows, bool(section.standardize))
+        return part, "" if part.factor else "Constant, so encoded as zeros"
+    if stats.tally is None:
+        raise InputError(
+            f"Column {quoted(name)} has too many values, or too long ones, for "
+            "data.categorical. Group them, or list the column in data.drop."
+        )
+    hot = OneHot(column=name, categories=[*grouped(stats.tally), *[""] * bool(stats.missing)])
+    if stats.numbers and not forced:
+        return hot, "Read as categories, having both words and numbers"
+    return hot, "Missing values are a category of their own in" if stats.missing else ""
+
+
+def _squares(section: DataSection, part: Part, statistics: Statistics) -> float:
+    """The sum of the squares of all that a part encodes; with no rows, those of a usual one."""
+    rows, stats = statistics.rows, statistics.columns[part.column]
+    if not (rows and isinstance(part, Number)):
+        return max(rows, 1) * usual_square(part, section)
+    return (stats.squares + rows * (stats.mean - part.centre) ** 2) * part.factor * part.factor
+
+
+def _order(section: DataSection, name: str, time: TimeStatistics) -> times.Order | None:
+    """What comes first in a short date: that which lets the most of them be read."""
+    if section.date_order or not time.short:
+        return section.date_order
+    best = [at for at, count in enumerate(time.read) if count == max(time.read)]
+    day, month, *_ = times.of_words([time.short])[:, 0]
+    if best[:2] == [0, 1] and day != month:
+        raise InputError(
+            f"Column {quoted(name)} has dates such as {quoted(time.short)}, and none tells whether "
+            'the day or the month comes first.\nSet data.date_order = "day" or "month".'
+        )
+    # 24/03/05 has its year at either end. The wrong one spreads a few days over as many years.
+    dates = [at for at in best if times.ORDERS[at] != "clock"] or best
+    return times.ORDERS[min(dates, key=lambda at: time.last[at] - time.first[at])]
+
+
+def _fit_time(section: DataSection, name: str, time: TimeStatistics) -> tuple[Part | None, str]:
+    """A cycle that the data doesn't span would be a trend. But private rows go on arriving."""
+    order = _order(section, name, time)
+    at = times.ORDERS.index(order or "day")
+    span, dated = time.last[at] - time.first[at], not 0 <= time.last[at] < times.DAY_S
+    cycles = [
+        cycle
+        for cycle, period in times.PERIODS_S.items()
+        if (time.has_clock[at] if cycle == "day" else dated)
+        and (span >= SPANNED[cycle] * period or (section.is_private and cycle != "year"))
+    ]
+    if not cycles:
+        return None, "Left out, as times that span no whole day, week or year"
+    first = f", {order} first" if order and order != "clock" else ""
+    what = ", ".join(times.CYCLE_NAMES[cycle] for cycle in cycles)
+    return Time(column=name, cycles=cycles, order=order), f"Read as times{first} ({what})"
+
+
+def _fit_images(section: DataSection, stats: ImageStatistics) -> tuple[Images, float]:
+    pixels = stats.pixels
+    scale = _fit_number("", pixels, pixels.numbers, bool(section.standardize))
+    images = Images(
+        stored_shape=stats.shape, pool=section.pool or 1, centre=scale.centre, factor=scale.factor
+    )
+    offset = pixels.numbers * (pixels.mean - scale.centre) ** 2
+    return images, (pixels.squares + offset) * scale.factor**2
+
+
+def _is_id(name: str, stats: ColumnStatistics) -> bool:
+    if not stats.words:  # numbers can't blow up the encoding, so only the name counts against them
+        varied = stats.number_tally is None or len(stats.number_tally) == stats.numbers
+        return varied and _ID_NAME.fullmatch(name) is not None
+    if stats.tally is None:
+        return True
+    values = len(grouped(stats.tally))
+    return values >= ID_FROM_VALUES and values > (stats.words + stats.numbers) / 2
+
+
+def _fit_number(name: str, stats: ColumnStatistics, rows: int, standardize: bool) -> Number:
+    if not standardize:
+        return Number(column=name, fill=stats.mean, centre=0.0, factor=1.0)
+    deviation = math.sqrt(stats.squares / rows)  # filled cells sit at the mean
+    constant = deviation <= CONSTANT_BELOW * abs(stats.mean)
+    return Number(
+        column=name, fill=stats.mean, centre=stats.mean, factor=0.0 if constant else 1 / deviation
+    )
+
+
+def _fit_sparse(section: DataSection, stats: SparseStatistics) -> tuple[Sparse, float]:
+    first = int(stats.libsvm and not stats.rows_using_zero)
+    if stats.libsvm and section.first_index is not None:
+        if section.first_index > first:
+            raise InputError("data.first_index = 1, but the data uses index 0. Set it to 0.")
+        first = section.first_index
+    if not stats.indices or min(stats.indices) < first:
+        raise InputError("The data has no feature to learn from: all of its values are zero.")
+    divisors = stats.largest if section.standardize else []
+    squares = np.array(stats.squares) / (divisors or 1.0) / (divisors or 1.0)
+    sparse = Sparse(
+        width=stats.width - first,
+        first_index=first,
+        # One agent's share of private rows says too little about where its indices start.
+        index_is_certain=section.first_index is not None or section.is_private,
+        rows_using_zero=stats.rows_using_zero,
+        indices=[index - first for index in stats.indices[: len(divisors)]],
+        divisors=divisors,
+    )
+    return sparse, math.fsum(squares)
+
+
+def _describe(encoding: Encoding, standardize: bool) -> str:
+    pieces = []
+    if encoding.sparse:
+        scaling = "scaled to at most 1" if standardize else "as stored"
+        pieces.append(f"{encoding.sparse.width:,} sparse, {scaling}")
+    if encoding.images:
+        scaling = "scaled by one mean and deviation" if standardize else "as stored"
+        pieces.append(f"images of {' × '.join(map(str, encoding.images.shape))}, {scaling}")
+    if numbers := sum(isinstance(part, Number) for part in encoding.parts):
+        pieces.append(f"{numbers:,} numeric, {'standardised' if standardize else 'as stored'}")
+    if hot := [len(part.categories) for part in encoding.parts if isinstance(part, OneHot)]:
+        pieces.append(f"{sum(hot):,} one-hot, from {counted(len(hot), 'column')}")
+    if cyclic := sum(part.width for part in encoding.parts if isinstance(part, Time)):
+        pieces.append(f"{cyclic:,} cyclic, from times")
+    pieces += ["an intercept"] * encoding.intercept
+    basis = f"{encoding.rows:,} rows" if encoding.rows else "As declared"
+    return f"{basis}, {encoding.features:,} features ({'; '.join(pieces)})"
+
+
+def _finder(statistics: Statistics, rows: Rows | None) -> Finder:
+    def find(name: str, value: str | None) -> str:
+        if rows is None:
+            value = value or min(statistics.columns[name].word_tally or ["a word"])
+            return f"An agent's data has {quoted(value)}"
+        column = rows.columns[name]
+        if value is None:
+            row = int(column.wordy.argmax())
+        else:
+            names, codes = column.categories()
+            row = int((codes == names.index(value)).argmax())
+        return f"{rows.where(row)} has {quoted(column.text(row))}"
+
+    return find
+
+
+def clipper_for(encoding: Encoding, statistics: Statistics) -> Clipper:
+    centre, spread = np.zeros(encoding.features + 1), np.ones(encoding.features + 1)
+    feature = 0
+    for part in encoding.parts:
+        if isinstance(part, Number) and part.factor:
+            mean, deviation = _usual(part, statistics.columns.get(part.column))
+            centre[feature] = (mean - part.centre) * part.factor
+            spread[feature] = deviation * part.factor
+        feature += part.width
+    if (images := encoding.images) and statistics.images and images.factor:
+        mean, deviation = _usual(Ranged(), statistics.images.pixels)
+        centre[: images.width] = (mean - images.centre) * images.factor
+        spread[: images.width] = deviation * images.factor
+    if encoding.sparse and statistics.sparse:
+        used = np.array(statistics.sparse.indices) - encoding.sparse.first_index
+        largest = encoding.sparse.scaled(used, np.array(statistics.sparse.largest))
+        spread[: encoding.sparse.width] = max(statistics.sparse.largest)  # of the unused, unscaled
+        spread[used] = largest
+    if encoding.task == "regression":
+        centre[-1], spread[-1] = _usual(encoding.label, statistics.columns.get(statistics.label))
+
+    def describe(column: int) -> str:
+        return f"column {quoted([*encoding.feature_names, encoding.label.column][column])}"
+
+    return Clipper(centre, USUAL_DEVIATIONS * spread, describe)
+
+
+def constant_guess(encoding: Encoding, statistics: Statistics) -> float:
+    """The best target to give without a look at the row: the mean, or the commonest class."""
+    label, column = encoding.label, statistics.columns.get(statistics.label, ColumnStatistics())
+    if encoding.task == "regression":
+        return column.mean if column.numbers else _usual(label, None)[0]
+    counts: Counter[float] = Counter()
+    for word, count in (column.tally or {}).items():
+        if (target := label.targets.get(folded(word), label.others)) is not None:
+            counts[target] += count
+    return counts.most_common(1)[0][0] if counts else -float(encoding.task == "binary")
+
+
+def _usual(declared: Ranged, column: ColumnStatistics | None) -> tuple[float, float]:
+    """A centre and a deviation. Nothing in a declared range is wild."""
+    if declared.low is not None and declared.high is not None:
+        return (declared.low + declared.high) / 2, (declared.high - declared.low) / 2
+    column = column or ColumnStatistics()
+    deviation = math.sqrt(column.squares / max(column.numbers, 1))
+    return column.mean, deviation or abs(column.mean) or 1.0

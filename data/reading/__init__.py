@@ -1,0 +1,1 @@
+"""From files, pipes and Python objects to rows, before anything is encoded."""

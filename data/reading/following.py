@@ -1,0 +1,231 @@
+"""Follows a growing log through its rotations, from a saved position.
+
+The rules that it keeps:
+
+- A file is known by the bytes before the position. So it is found again after it was renamed,
+  copied and truncated, or compressed, and a reused inode is not taken for it.
+- Files are read from the oldest to the one that has the log's own name.
+- A file is left only once the next has a row: until then its writer may still be adding to it.
+"""
+
+import codecs
+import logging
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from peergrad.agents.sample_sources import StreamPosition
+from peergrad.base.errors import InputError
+from peergrad.data.limits import MAX_LINE_CHARS
+from peergrad.data.reading.feeds import READ_BYTES, Chunk
+from peergrad.data.reading.files import DAMAGE, unpacked
+
+log = logging.getLogger("peergrad.agent")
+LOOK_S = 0.1
+KNOWN_BY_BYTES = 1024
+_HAS_ROW = re.compile(
+    rb"[\r\n][^\r\n]|\A\W*\{|(?:\A|[,;\t|])[ \"+-]*\d"
+)  # a second line, or a number
+_PACKED = r"(?P<packed>\.gz|\.bz2|\.xz|\.zip)?"
+
+
+class _Listed(NamedTuple):
+    path: Path
+    inode: int
+    modified_ns: int
+
+
+class _ChangedError(Exception):
+    """The files are not as they were a moment ago."""
+
+
+class _File(ExitStack):
+    """One file of the log, open at `offset`. `tail` holds the bytes before that."""
+
+    def __init__(self, listed: _Listed) -> None:
+        super().__init__()
+        try:
+            self._content, self._stored = self.enter_context(unpacked(listed.path))
+        except InputError:
+            if listed.path.exists() and not os.access(listed.path, os.R_OK):
+                raise
+            raise _ChangedError from None
+        self.path, self.inode, self.offset, self.tail = listed.path, listed.inode, 0, b""
+        if os.fstat(self._stored.fileno()).st_ino != listed.inode:
+            self.close()
+            raise _ChangedError
+
+    @property
+    def modified_ns(self) -> int:
+        return os.fstat(self._stored.fileno()).st_mtime_ns
+
+    def bytes_at(self, offset: int, size: int) -> bytes:
+        if self._content is self._stored:  # a buffer would hide that the file was truncated
+            return os.pread(self._stored.fileno(), size, offset)
+        try:
+            self._content.seek(offset)
+            return self._content.read(size)
+        except DAMAGE as error:
+            log.warning("the rest of %s cannot be read: %s", self.path, error)
+            return b""
+
+    def holds(self, position: StreamPosition) -> bool:
+        start = max(position.seen - KNOWN_BY_BYTES, 0)
+        return zlib.crc32(self.bytes_at(start, position.seen - start)) == position.checksum
+
+    def seek(self, offset: int) -> None:
+        start = max(offset - KNOWN_BY_BYTES, 0)
+        self.offset, self.tail = offset, self.bytes_at(start, offset - start)
+
+    def read(self) -> bytes:
+        """What is new. One read also checks that the file still holds what came before."""
+        again = self.tail if self._content is self._stored else b""
+        data = self.bytes_at(self.offset - len(again), len(again) + READ_BYTES)
+        if not data.startswith(again):
+            raise _ChangedError
+        data = data[len(again) :]
+        self.offset, self.tail = self.offset + len(data), (self.tail + data)[-KNOWN_BY_BYTES:]
+        return data
+
+
+class FollowedFile:
+    def __init__(self, path: Path, charset: str | None) -> None:
+        self._path, self._charset, self.name = path, charset or "utf-8", str(path)
+        if codecs.lookup(self._charset).name.startswith(("utf-16", "utf-32")):
+            raise InputError(f"--follow cannot read {charset}. Pipe the file in, with --data -.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"--follow needs a file, or a file's place in a folder, not {path}.")
+        name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
+        # Not rows-2.csv, which may be another gateway's.
+        date = r"\d{4}-?\d\d[\d._T:-]*"
+        rotated = rf"{name}[._-]\d[\d._T:-]*|{stem}(?:\.\d+|[._-]{date}){suffix}"
+        self._rotated = re.compile(rf"(?P<plain>{rotated}){_PACKED}")
+
+    def chunks(self, saved: StreamPosition | None) -> Iterator[Chunk]:
+        position = saved if saved and saved.seen else None
+        while True:
+            try:
+                file, start = self._find(position)
+                while True:
+                    with file:
+                        for chunk in self._until_next(file, start):
+                            yield chunk
+                            position = replace(chunk.start, offset=self._line_at, rows=0)
+                    file, start = self._next, StreamPosition()
+                    log.info("going on with %s", file.path)
+            except _ChangedError:
+                time.sleep(LOOK_S)
+
+    def _until_next(self, file: _File, start: StreamPosition) -> Iterator[Chunk]:
+        """Ends with `_next` open."""
+        file.seek(start.offset)
+        self._line_at, rest, following = start.offset, b"", None
+        with ExitStack() as on_failure:
+            while True:
+                data = file.read()
+                last = not data and following is not None
+                end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+                if end or (last and rest):
+                    whole, rest = rest + data[:end], b""
+                    lines = [line.decode(self._charset, "replace") for line in whole.splitlines()]
+                    start = replace(
+                        start,
+                        offset=self._line_at,
+                        inode=file.inode,
+                        seen=file.offset,
+                        checksum=zlib.crc32(file.tail),
+                        modified_ns=file.modified_ns,
+                    )
+                    self._line_at = file.offset - (len(data) - end)
+                    yield Chunk(lines, start)
+                    start = StreamPosition()
+                rest = (rest + data[end:])[: 4 * MAX_LINE_CHARS + 1]  # enough to be too long
+                if last:
+                    on_failure.pop_all()
+                    return
+                if not data and (following := self._after(file)):
+                    self._next = on_failure.enter_context(following)  # and one more look at `file`
+                elif not data:
+                    time.sleep(LOOK_S)
+
+    def _find(self, position: StreamPosition | None) -> tuple[_File, StreamPosition]:
+        while True:
+            files = self._files()
+            if position and (found := self._holder(files, position)):
+                return _File(found), position
+            newer = [f for f in files if not position or f.modified_ns > position.modified_ns]
+            if file := self._first_begun(newer or self._live(files)):
+                if position:
+                    log.warning(
+                        "the file that was being read is gone, with any rows that it got since; "
+                        "going on with %s",
+                        file.path,
+                    )
+                return file, StreamPosition()
+            time.sleep(LOOK_S)
+
+    @staticmethod
+    def _holder(files: list[_Listed], position: StreamPosition) -> _Listed | None:
+        for listed in sorted(files, key=lambda f: (f.inode != position.inode, -f.modified_ns)):
+            with _File(listed) as file:
+                if file.holds(position):
+                    return listed
+        return None
+
+    def _after(self, file: _File) -> _File | None:
+        with suppress(OSError):
+            if self._path.stat().st_ino == file.inode:
+                return None
+        files = self._files()
+        here = next((listed for listed in files if listed.inode == file.inode), None)
+        read = StreamPosition(seen=file.offset, checksum=zlib.crc32(file.tail))
+        if here := here or self._holder([f for f in files if f.path != self._path], read):
+            return self._first_begun(files[files.index(here) + 1 :])
+        modified_ns = file.modified_ns
+        newer = [f for f in files if f.modified_ns > modified_ns]
+        return self._first_begun(newer or self._live(files))
+
+    @staticmethod
+    def _first_begun(files: list[_Listed]) -> _File | None:
+        """A lone header is the start of every file, and so tells none from another."""
+        for listed in files:
+            file = _File(listed)
+            if _HAS_ROW.search(start := file.bytes_at(0, READ_BYTES)) or len(start) == READ_BYTES:
+                return file
+            file.close()
+        return None
+
+    def _live(self, files: list[_Listed]) -> list[_Listed]:
+        return [listed for listed in files if listed.path == self._path]
+
+    def _files(self) -> list[_Listed]:
+        """Oldest first. Listed until two lists agree, since a rotation renames them one by one."""
+        before, files = self._list(), self._list()
+        while [f.inode for f in before] != [f.inode for f in files]:
+            before, files = files, self._list()
+        return files
+
+    def _list(self) -> list[_Listed]:
+        names = {path.name for path in self._path.parent.iterdir()}
+        files = []
+        for name in names:
+            found = self._rotated.fullmatch(name)
+            being_packed = found and found["packed"] and found["plain"] in names
+            if (found and not being_packed) or name == self._path.name:
+                with suppress(FileNotFoundError):
+                    facts = (path := self._path.with_name(name)).stat()
+                    if facts.st_size:
+                        files.append(_Listed(path, facts.st_ino, facts.st_mtime_ns))
+        return sorted(files, key=self._age)
+
+    def _age(self, listed: _Listed) -> tuple[bool, int, int]:
+        """Where the clock cannot tell: dates count up, and rows.csv.2 is older than rows.csv.1."""
+        digits = "".join(re.findall(r"(?<!bz)\d", listed.path.name[len(self._path.stem) :]))
+        number = int(digits or 0)
+        return listed.path == self._path, listed.modified_ns, number if len(digits) > 5 else -number

@@ -1,0 +1,246 @@
+"""`peergrad monitor`: from its flags to the monitor service, for shared data or private data."""
+
+import json
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from peergrad.agents.spec import ReportSchedule
+from peergrad.base.errors import InputError
+from peergrad.coordinator.changes import members_network
+from peergrad.data.encoding import Encoding
+from peergrad.data.encoding.drift import KINDS, drift_warnings
+from peergrad.data.encoding.extending import extended
+from peergrad.deploy.access import Access, Options
+from peergrad.experiments.inputs import keep_inputs, keep_model, write_model
+from peergrad.experiments.runner import fresh_folder, reason_of
+from peergrad.fleet.member import Member, private_config
+from peergrad.graphs import spectrum
+from peergrad.graphs.network import Network
+from peergrad.learning.model import Model
+from peergrad.monitor.live import LiveScores
+from peergrad.monitor.own_scores import MEASURES, YARDSTICKS, OwnScores, verdict
+from peergrad.monitor.recorder import MonitorState, Recorder
+from peergrad.monitor.scorekeeper import Scorekeeper
+from peergrad.monitor.service import MonitorService
+from peergrad.monitor.statuses import Statuses
+from peergrad.protocol.membership import MAX_MESSAGE_BYTES
+from peergrad.protocol.messages import Ranges, Traffic
+from peergrad.protocol.roster import Roster
+from peergrad.results.folder import RunFolder, strict
+from peergrad.results.scoring import Score, Scorer, Status, on_test_rows
+from peergrad.results.summary import summarize
+from peergrad.scenario import Scenario, parse_fault
+from peergrad.scenario.sharing import last_round
+from peergrad.scenario.steering import save_faults
+
+MAX_STATUS_BYTES = 2**31 - 2**10
+_DIVERGED = (
+    'The estimates diverged: the step is too long.\nLower algorithm.mu, or set step = "auto".'
+)
+
+
+async def start_monitor(
+    options: Options, out: Path | None, prometheus: str | None
+) -> tuple[dict[str, Any], Scenario, RunFolder]:
+    """Until the run is over. The first of these is its summary."""
+    if prometheus:
+        from peergrad.monitor.prometheus import check_address
+
+        check_address(prometheus, "live")
+    member = Member(options, Access(options), None)
+    with member.sockets, np.errstate(all="ignore"):
+        kept = member.state.load("monitor", MonitorState) or MonitorState("", time.time())
+        if kept.folder and out and out.absolute() != Path(kept.folder):
+            raise InputError(f"This --state goes on in {kept.folder}. Leave --out away.")
+        if out and not kept.folder:
+            RunFolder(out).check_free("by giving the --state that it had")
+        await member.enquire()
+        with member.reading():
+            private = member.scenario.data.is_private
+            scoring = PrivateScoring(member) if private else SharedScoring(member, kept.consumed)
+        keys = [*filter(None, member.keys_of([*range(scoring.network.nodes)]).values())]
+        listen = member.listen_config()
+        service = MonitorService(
+            member.sockets, listen, scoring.max_bytes, keys, scoring.keeper, prometheus
+        )
+        member.introduce(service.socket, service.address)
+        name = (options.scenario or Path(member.scenario.data.source)).stem
+        folder = RunFolder(kept.folder or out or fresh_folder(name))
+
+        def keep_faults(entries: str) -> None:
+            save_faults(folder, [*map(parse_fault, json.loads(entries))])
+
+        with folder.locked():
+            summary = folder.read_json(folder.summary)
+            if not (summary and summary["status"] == "finished"):
+                summary = await Recorder(
+                    service,
+                    member.client,
+                    scoring,
+                    member.state,
+                    kept,
+                    folder,
+                    keep_faults,
+                    member.rosters,
+                ).run()
+    return summary, member.scenario, folder
+
+
+class SharedScoring:
+    """The scenario's own data, which the monitor reads too: everything is scored as in `run`."""
+
+    lacks_encoding = False
+
+    def __init__(self, member: Member, consumed: list[Ranges] | None) -> None:
+        self._experiment = member.read_shared_data()
+        self._trial = trial = self._experiment.trial(0)
+        self.network, size = trial.network, trial.config.model.size
+        self.rounds, now = trial.config.rounds, time.monotonic()
+        self.keeper = Scorekeeper(self.network.nodes, size, trial.marks, now, consumed)
+        clocks = 0 if trial.config.lockstep else self.network.nodes * trial.config.rounds
+        numbers = clocks + (len(trial.regret_plan.rounds) + 1) * (size + 1)
+        self.max_bytes = min(8 * numbers + 2**20, MAX_STATUS_BYTES)
+
+    def open(self, folder: RunFolder, statuses: Statuses, fresh: bool) -> LiveScores:
+        self._folder, self._statuses = folder, statuses
+        self._live = LiveScores(self._trial, folder, self.keeper)
+        if fresh:
+            keep_inputs(self._experiment, folder)
+            self._live.add_theory()
+            return self._live
+
+        def seen(round_: int, _: int, learner: str) -> bool:
+            if learner == "nodes":
+                self.keeper.closed = max(self.keeper.closed, round_)
+            return False
+
+        folder.drop_metrics(seen)
+        return self._live
+
+    @property
+    def consumed(self) -> list[Ranges]:
+        """Without the overlaps of nodes that went back to a checkpoint."""
+        joined: list[Ranges] = []
+        for ranges in self.keeper.consumed.ranges:
+            own: Ranges = []
+            joined.append(own)
+            for start, stop in sorted(ranges):
+                if own and start <= own[-1][1]:
+                    start, stop = own[-1][0], max(stop, own.pop()[1])
+                own.append((start, stop))
+        return joined
+
+    def adopt(self, encoding: str) -> None:
+        """It has its own."""
+
+    def regroup(self, roster: Roster) -> dict[int, int]:
+        """The data is the founders', so it scores those: a retired one as dead."""
+        return {node: node for node in roster.members if node < self.network.nodes}
+
+    def summary(self, status: Status) -> dict[str, Any]:
+        trial, dataset = self._trial, self._experiment.dataset
+        scorer = Scorer(trial, self._folder)
+        scorer.known_optimum = self._live.objective.optimum
+        score = scorer.score(trial, self._statuses.result(trial, status, self.consumed))
+        score.values["reason"] = reason_of(score.values, self._experiment.scenario)
+        self._folder.write_estimates({name: own[None] for name, own in score.estimates.items()})
+        keep_model(self._experiment, self._folder)
+        return summarize([score], trial.network.names, dataset.rows, dataset.features)
+
+
+class PrivateScoring:
+    max_bytes = MAX_MESSAGE_BYTES
+    consumed = None
+
+    def __init__(self, member: Member) -> None:
+        self._scenario, run_config = member.scenario, member.run_config
+        assert run_config.edges
+        self.network = Network(run_config.names, **vars(run_config.edges))
+        self._symmetric = run_config.symmetric
+        self.rounds, now = last_round(self._scenario), time.monotonic()
+        self.keeper = Scorekeeper(self.network.nodes, 0, ReportSchedule(self.rounds), now)
+        self._agreed: tuple[Encoding, Model] | None = None
+        self._extensions: list[str] = []
+
+    @property
+    def lacks_encoding(self) -> bool:
+        return self._agreed is None
+
+    def open(self, folder: RunFolder, statuses: Statuses, fresh: bool) -> OwnScores:
+        self._folder, self._statuses = folder, statuses
+        self._scores = OwnScores(self.network, self.rounds, folder, self.keeper, statuses)
+        if fresh:
+            folder.write_text(folder.scenario, self._scenario.to_toml())
+        return self._scores
+
+    def regroup(self, roster: Roster) -> dict[int, int]:
+        self.network, marks = members_network(roster), ReportSchedule(self.rounds)
+        self._extensions = roster.extensions
+        self.keeper = Scorekeeper(self.network.nodes, 0, marks, time.monotonic())
+        return {node: place for place, node in enumerate(roster.members)}
+
+    def adopt(self, text: str) -> None:
+        encoding = extended(self._scenario.data, Encoding.from_json(text), self._extensions)
+        model = private_config(self._scenario, encoding, self._symmetric).model
+        self._agreed, self._scores.size = (encoding, model), model.size
+        write_model(self._folder, model, encoding, self.network.names)
+
+    def summary(self, status: Status) -> dict[str, Any]:
+        statuses, scores, network = self._statuses, self._scores, self.network
+        estimates, whole = statuses.estimates(scores.size or 1), scores.headline()
+        values: dict[str, Any] = {
+            "status": status,
+            "round": statuses.state.round,
+            "disagreement": whole.get("disagreement"),
+            "graph.nodes": network.nodes,
+            "graph.edges": network.edges,
+            "graph.second_eigenvalue": spectrum.second_eigenvalue(network),
+            **{f"timing.{name}": value for name, value in statuses.timing().items()},
+            **self._messages(),
+            **self._on_test_file(estimates),
+        }
+        judged, clipped = scores.judged(), int(np.nansum(scores.of("clipped")))
+        classes = self._agreed[0].label_names if self._agreed else []
+        values |= verdict(judged, clipped, classes, self._scenario.model.class_weight is not None)
+        values["warnings"] += drift_warnings({kind: np.nansum(scores.of(kind)) for kind in KINDS})
+        if status == "interrupted":  # it may be taken up again
+            values |= {"status": status, "reason": None}
+        elif status == "diverged":
+            values.setdefault("reason", _DIVERGED)
+        if self._agreed:
+            self._folder.write_estimates({"nodes": estimates[None]})
+        features = self._agreed[0].features if self._agreed else 0
+        rows = int(np.nansum(scores.of("rows")))
+        summary = summarize([Score(values, {})], network.names, rows, features)
+        dead = np.isnan(estimates[:, 0])
+        summary["nodes"] |= {
+            "alive": int((~dead).sum()),
+            "dead": [network.names[node] for node in np.flatnonzero(dead)],
+        }
+        summary["scores"] = {name: whole.get(name) for name in MEASURES} | {
+            "skipped": int(np.nansum(scores.of("skipped"))),
+            "clipped": clipped,
+            **{name: judged.get(name) for name in YARDSTICKS},
+            "nodes": {name: scores.of(name) for name in (*MEASURES, "rows", "skipped", "clipped")},
+        }
+        return strict(summary)  # type: ignore[no-any-return]
+
+    def _messages(self) -> dict[str, int]:
+        each = [asdict(own.progress.traffic) for own in self._statuses.latest.values()]
+        totals = {name: sum(own[name] for own in each) for name in asdict(Traffic())}
+        totals["lost"] = max(0, totals["sent"] - totals["delivered"] - totals["corrupt"])
+        return {f"messages.{name}": count for name, count in totals.items()}
+
+    def _on_test_file(self, estimates: Any) -> dict[str, Any]:
+        if not (self._agreed and self._scenario.data.test):
+            return {}
+        from peergrad.data.loading import load_test
+
+        encoding, model = self._agreed
+        test = load_test(self._scenario.data, encoding, [])
+        assert test
+        return on_test_rows(model, estimates, test)

@@ -1,0 +1,244 @@
+"""Estimates into the rows of metrics.csv."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from peergrad.base.arrays import Array, Mask
+from peergrad.graphs import spectrum
+from peergrad.learning.algorithms import traits_of
+from peergrad.learning.samples import Table
+from peergrad.learning.scoring.measures import drawn_test, measure, thinned
+from peergrad.learning.scoring.objective import objective_of
+from peergrad.learning.scoring.regret import KINDS, Regret, disagreement, relative_distance
+from peergrad.learning.scoring.risk import MAX_THEORY_SIZE, UNEQUAL_DATA, Curvature, Objective
+from peergrad.learning.scoring.theory import Prediction, predict
+from peergrad.results.folder import Metric, RunFolder
+from peergrad.results.trial import Trial
+
+NODES_WITH_ROWS = 256  # and in the first trial only, to keep the file small
+NEURAL_TRAINING_ROWS = 10_000  # that a network is scored on, at most
+CURVE_ROWS = 2000  # that a point of a curve is scored on, before the last
+EVEN_POINTS = 20  # on such a curve, beside one at each doubling of the round
+
+
+def scored_tables(trial: Trial, has_optimum: bool) -> dict[str, Table]:
+    """The rows behind `train.*` and `test.*`."""
+    source, tables = trial.partition.source, {}
+    if isinstance(source, Table):
+        tables["train"] = source if has_optimum else thinned(source, NEURAL_TRAINING_ROWS)
+    elif not has_optimum:
+        tables["test"] = drawn_test(trial.partition, trial.config.rounds)
+    return tables | ({"test": trial.test} if trial.test else {})
+
+
+def living(estimates: Array) -> Array:
+    return estimates[~np.isnan(estimates[:, 0])]
+
+
+class Curves:
+    """One trial's. Give each learner's estimates in the order of their rounds.
+
+    With `block`, estimates have a further axis in front, for the first so many of these trials.
+    """
+
+    def __init__(self, trial: Trial, objective: Objective, block: Sequence[Trial] = ()) -> None:
+        self._trial, self._objective, self._trials = trial, objective, block or [trial]
+        self._honest = [  # the rows of the honest nodes differ from trial to trial
+            objective_of(each.config.model, each.partition, (~each.liars).astype(float))
+            for each in (self._trials if trial.liars.any() else ())
+        ]
+        self._numbers = [each.number for each in self._trials]
+        # For each learner and trial: the last round, the summed excess risk then, and its integral.
+        self._integrals = {name: np.zeros((3, len(self._trials))) for name in ("nodes", "alone")}
+        self.latest = np.full(trial.network.nodes, np.nan)  # each node's excess risk
+        self.latest_scores: dict[str, Array] = {}  # each node's, by metric
+
+    def go_on_from(self, folder: RunFolder) -> None:
+        """Take up the expected regret where metrics.csv leaves it."""
+        places = {str(number): place for place, number in enumerate(self._numbers)}
+        with suppress(FileNotFoundError), folder.metrics.open(encoding="utf-8") as file:
+            for line in file:
+                round_, _, trial, learner, rest = line.split(",", 4)
+                if trial in places and (known := self._integrals.get(learner)) is not None:
+                    metric, _, value = rest.rpartition(",")
+                    if metric == ",excess_risk":
+                        known[1, places[trial]] = float(value) * self._trial.network.nodes
+                    elif metric == ",expected_regret":
+                        known[::2, places[trial]] = int(round_), float(value)
+
+    @cached_property
+    def _scored(self) -> list[tuple[str, Table, Table]]:
+        """The table that curves follow, and a sample of it. Training rows serve a network too."""
+        found = []
+        for trial in self._trials:
+            tables = scored_tables(trial, self._objective.has_optimum)
+            if "test" in tables or not self._objective.has_optimum:
+                name = "test" if "test" in tables else "train"
+                found.append((name, tables[name], thinned(tables[name], CURVE_ROWS)))
+        return found
+
+    def _on_rows(self, round_: int, estimates: Array) -> Iterator[dict[str, Array]]:
+        """Each trial's scores such as test_loss. They are dear, so most marks have none."""
+        config, before = self._trial.config, self._trial.marks.at_or_before(round_ - 1)
+        due = round_.bit_length() > before.bit_length() or (
+            EVEN_POINTS * round_ // config.rounds > EVEN_POINTS * before // config.rounds
+        )
+        for (name, whole, sample), own in zip(self._scored if due else (), estimates, strict=False):
+            values = measure(config.model, own, whole if round_ == config.rounds else sample, True)
+            yield {f"{name}_{metric}": each for metric, each in values.items()}
+
+    @np.errstate(all="ignore")
+    def excess_at(self, rounds: Sequence[int], estimates: Array) -> Array:
+        """The nodes' at several marks of one trial. Together they take one pass over its rows."""
+        objective = self._honest[0] if self._honest else self._objective
+        return objective.quick_excess(estimates, np.array(rounds)[:, None] - 1.0)
+
+    @np.errstate(all="ignore")
+    def of_nodes(
+        self, round_: int, seconds: float | None, estimates: Array, known: Array | None = None
+    ) -> list[Metric]:
+        """A dead node's estimate is NaN. Their excess risks may be `known`."""
+        estimates = estimates.reshape(-1, *estimates.shape[-2:])
+        excess = self._excess(round_, estimates) if known is None else known[None]
+        alive = ~np.isnan(estimates[..., 0])
+        self.latest = excess[0]
+        if not alive.any():
+            return []
+        scores = list(self._on_rows(round_, estimates))
+        each, whole = scores[0] if scores else {}, {"disagreement": disagreement(estimates)}
+        self.latest_scores |= each
+        if self._objective.has_optimum:
+            squares = self._by(lambda of, w: of.squared_distance(w, round_ - 1), estimates)
+            distances = self._by(lambda of, w: relative_distance(w, of.optimum), estimates)
+            whole = self._of_many("nodes", round_, excess, alive) | whole
+            whole["mean_square_error"] = squares.sum(axis=1, where=alive) / alive.sum(axis=1)
+            whole["relative_distance"] = distances.sum(axis=1, where=alive) / alive.sum(axis=1)
+            each = {"excess_risk": excess[0]}
+        named = self._trial.network.names[:NODES_WITH_ROWS] if self._numbers[0] == 0 else []
+        return [
+            *(
+                Metric(round_, seconds, 0, "nodes", name, metric, value)
+                for metric, values in each.items()
+                for name, value in zip(named, values.tolist(), strict=False)
+            ),
+            *self._rows(round_, seconds, "nodes", whole, map(over_nodes, scores)),
+        ]
+
+    @np.errstate(all="ignore")
+    def of_baselines(self, round_: int, alone: Array, centralized: Array) -> list[Metric]:
+        """A dead node's lone learner is NaN, or left out."""
+        if not self._trial.baselines:
+            return []
+        estimates = np.concatenate([alone, centralized[..., None, :]], axis=-2)
+        estimates = estimates.reshape(-1, *estimates.shape[-2:])
+        scores, lone, pooled = list(self._on_rows(round_, estimates)), {}, {}
+        if self._objective.has_optimum:
+            excess = self._excess(round_, estimates)
+            lone = self._of_many("alone", round_, excess[:, :-1], ~np.isnan(estimates[:, :-1, 0]))
+            pooled = {"excess_risk": excess[:, -1]}
+        of_lone = (over_nodes({name: own[:-1] for name, own in each.items()}) for each in scores)
+        of_pooled = ({name: own[-1] for name, own in each.items()} for each in scores)
+        return [
+            *self._rows(round_, None, "alone", lone, of_lone),
+            *self._rows(round_, None, "centralized", pooled, of_pooled),
+        ]
+
+    def _excess(self, round_: int, estimates: Array) -> Array:
+        return self._by(lambda of, w: of.quick_excess(w, round_ - 1), estimates)
+
+    def _by(self, score: Callable[[Objective, Array], Array], estimates: Array) -> Array:
+        """Each trial's estimates, by its objective."""
+        if self._honest:
+            return np.stack(list(map(score, self._honest, estimates)))
+        return score(self._objective, estimates)
+
+    def _rows(
+        self,
+        round_: int,
+        seconds: float | None,
+        learner: str,
+        by_metric: dict[str, Array],
+        by_trial: Iterable[dict[str, float]],
+    ) -> list[Metric]:
+        rows = [
+            Metric(round_, seconds, trial, learner, None, metric, value)
+            for metric, values in by_metric.items()
+            for trial, value in zip(self._numbers, values.tolist(), strict=False)
+        ]
+        for trial, own in zip(self._numbers, by_trial, strict=False):
+            rows += [Metric(round_, seconds, trial, learner, None, *each) for each in own.items()]
+        return rows
+
+    def _of_many(self, learner: str, round_: int, excess: Array, alive: Mask) -> dict[str, Array]:
+        """The expected regret is the sum of the excess risks over nodes and rounds."""
+        total, known = excess.sum(axis=1, where=alive), self._integrals[learner][:, : len(excess)]
+        before, last_total, integral = known
+        integral = integral + (round_ - before) * (total + np.where(before, last_total, total)) / 2
+        known[0], known[1], known[2] = round_, total, integral
+        return {
+            "excess_risk": total / alive.sum(axis=1),
+            "worst_excess_risk": excess.max(axis=1, where=alive, initial=-np.inf),
+            "expected_regret": np.where(alive.any(axis=1), integral, np.nan),
+        }
+
+
+def over_nodes(scores: dict[str, Array]) -> dict[str, float]:
+    """The mean of each metric over the nodes that have it, and the worst accuracy or R²."""
+    whole = {}
+    for metric, values in scores.items():
+        if len(known := values[~np.isnan(values)]):
+            whole[metric] = float(known.mean())
+            if not metric.endswith("loss"):
+                whole[f"worst_{metric}"] = float(known.min())
+    return whole
+
+
+def theory_of(
+    trial: Trial,
+    objective: Objective,
+    curvature_of: Callable[[], Curvature | str],
+    until: float = math.inf,
+) -> Prediction:
+    """What the theory says of this trial without its faults, at its marks up to a round."""
+    config, network = trial.config, trial.network
+    if not traits_of(config.algorithm_name).follows_theory:
+        return Prediction.none("the theory is about diffusion")
+    if config.local_steps > 1:
+        return Prediction.none("the theory assumes an exchange after every step")
+    if config.step.average:
+        return Prediction.none("the theory is for the last iterate, and this step rule averages")
+    if network.mixing:
+        return Prediction.none("the theory is worked out for a fixed, undirected graph")
+    if not trial.data_alike:
+        return Prediction.none(UNEQUAL_DATA)
+    if isinstance(curvature := curvature_of(), str):
+        return Prediction.none(curvature)
+    small = network.nodes <= MAX_THEORY_SIZE
+    eigenvalues = spectrum.eigenvalues(network) if network.symmetric and small else None
+    error = trial.initial - objective.optimum
+    marks = [mark for mark in trial.marks if mark <= until] or [1]
+    return predict(curvature, config.step, eigenvalues, spectrum.perron(network), error, marks)
+
+
+def theory_rows(trial: Trial, prediction: Prediction) -> Iterator[Metric]:
+    for learner, curve in (("theory", prediction.theory), ("paper", prediction.paper)):
+        for mark, value in zip(trial.marks, () if curve is None else curve, strict=False):
+            yield Metric(mark, None, trial.number, learner, None, "excess_risk", float(value))
+
+
+def regret_rows(trial: Trial, regret: Regret) -> Iterator[Metric]:
+    rounds = np.rint(regret.curves["round"]).astype(int)
+    if not len(rounds):
+        return
+    places = np.unique(rounds.searchsorted([*trial.marks]).clip(max=len(rounds) - 1))
+    at, number = rounds[places].tolist(), trial.number
+    for kind in KINDS:
+        learner, metric = (
+            ("alone", "global_regret") if kind == "alone" else ("nodes", f"{kind}_regret")
+        )
+        for round_, value in zip(at, regret.curves[kind][places].tolist(), strict=True):
+            yield Metric(round_, None, number, learner, None, metric, value)

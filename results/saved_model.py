@@ -1,0 +1,216 @@
+"""What a run learned, read back from model.json and estimates.npz.
+
+Only a model that is the user's own code needs any to be run: the model.py beside them.
+"""
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from peergrad.base.arrays import Array
+from peergrad.base.errors import InputError
+from peergrad.base.text import nearest, shown
+from peergrad.data.encoding import Encoded, Encoding, Label, Number
+from peergrad.data.limits import MAX_COLUMNS
+from peergrad.data.predicting import Predictions, predict_rows
+from peergrad.graphs.network import Name
+from peergrad.learning.losses import Task
+from peergrad.learning.model import LinearModel, Model
+from peergrad.learning.neural import Mlp
+from peergrad.learning.plugins import Plugin
+from peergrad.learning.torch_model import TorchModel, state_dict
+from peergrad.learning.user_model import PluginModel
+from peergrad.results.folder import RunFolder
+
+# A prediction depends on the task alone, so a user's own loss is not needed for it.
+_LOSS_OF_TASK = {"binary": "logistic", "multiclass": "softmax", "regression": "squared"}
+
+CODE = "model.py"
+_Widths = tuple[Annotated[int, Field(ge=1)], ...]
+
+
+class _Neural(BaseModel):
+    kind: Literal["mlp", "torch", "own"]
+    intercept: bool
+    hidden: _Widths = ()
+    offset: float = 0.0
+    scale: float = 1.0
+    shape: _Widths = ()
+    attribute: str = ""  # in model.py
+
+
+class _Description(BaseModel):
+    """model.json. Later releases may add keys without changing the format's number."""
+
+    task: Task
+    features: int = Field(ge=1)
+    classes: int = Field(0, ge=0)
+    encoding: dict[str, Any] | None = None  # none for generated data
+    nodes: list[Name] | None = None
+    loss: str | None = None
+    neural: _Neural | None = None
+
+    def build(self, folder: RunFolder) -> Model:
+        shared = (_LOSS_OF_TASK[self.task], 0.0, self.features, self.classes)
+        if (own := self.neural) is None:
+            return LinearModel(*shared)
+        if own.kind == "mlp":
+            return Mlp(*shared, 1, own.hidden, own.offset, own.scale, intercept=own.intercept)
+        try:
+            code = Plugin("model", own.attribute, (folder.path / CODE).read_text(encoding="utf-8"))
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"Cannot read this model's code, {CODE}: {error}.") from None
+        if own.kind == "own":
+            return PluginModel(*shared, intercept=own.intercept, code=code)
+        return TorchModel(*shared, intercept=own.intercept, code=code, shape=own.shape)
+
+
+def describe_model(model: Model, folder: RunFolder) -> dict[str, Any]:
+    """Its keys in model.json. A user's code goes in a file of its own, where it can be read."""
+    loss = model.loss_name if isinstance(model.loss_name, str) else model.loss_name.title
+    keys = {"task": model.loss.task, "features": model.features, "classes": model.classes}
+    own = {name: getattr(model, name) for name in _Neural.model_fields if hasattr(model, name)}
+    if isinstance(model, TorchModel | PluginModel):
+        folder.write_text(folder.path / CODE, model.code.source)
+        kind = "torch" if isinstance(model, TorchModel) else "own"
+        own |= {"kind": kind, "attribute": model.code.attribute}
+    elif isinstance(model, Mlp):
+        own["kind"] = "mlp"
+    return keys | {"loss": loss} | ({"neural": own} if "kind" in own else {})
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    model: Model
+    names: list[Name]
+    estimates: Array  # (trials, nodes, size)
+    stored_encoding: Encoding | None
+    loss_name: str | None = None  # that it was trained with, if the folder says
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        folder = RunFolder(path)
+        description = _describe(folder)
+        estimates = read_estimates(folder)["nodes"]
+        model = description.build(folder)
+        encoding = Encoding.from_json(description.encoding) if description.encoding else None
+        names = description.nodes or list[Name](range(estimates.shape[1]))
+        shape = (description.task, model.features, model.classes)
+        if estimates.shape[1:] != (len(names), model.size) or (
+            encoding and (encoding.task, encoding.features, encoding.classes) != shape
+        ):
+            raise InputError(f"model.json and estimates.npz in {path} are not of the same model.")
+        return cls(model, names, estimates, encoding, description.loss)
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return self.stored_encoding or as_they_are(self.model)
+
+    def predict(
+        self,
+        rows: Encoded,
+        node: Name | None = None,
+        trial: int = 0,
+        threshold: float | None = None,
+    ) -> Predictions:
+        """With no `node`, the first that was alive at the end. `Model.predict` has `threshold`."""
+        return predict_rows(self.encoding, self.model, self.weights(node, trial), rows, threshold)
+
+    def state_dict(self, node: Name | None = None, trial: int = 0) -> dict[str, Any]:
+        return state_dict(self.model, self.weights(node, trial))
+
+    def weights(self, node: Name | None, trial: int) -> Array:
+        number = self.choose(node, trial)
+        return np.asarray(self.estimates[trial, number])
+
+    def choose(self, node: Name | None, trial: int) -> int:
+        if not 0 <= trial < len(self.estimates):
+            raise InputError(f"There is no trial {trial}: the last is {len(self.estimates) - 1}.")
+        usable = np.isfinite(self.estimates[trial]).all(axis=1)
+        if not usable.any():
+            raise InputError("No node of this run ended with an estimate.")
+        first = int(usable.argmax())
+        number = first if node is None else self._number(str(node))
+        if not usable[number]:
+            raise InputError(
+                f"Node {self.names[number]!r} was dead at the end of the run, and left no "
+                f"estimate. Choose another, such as {self.names[first]!r}."
+            )
+        return number
+
+    def _number(self, node: str) -> int:
+        """As in faults: by name or, where nodes are named by words, by position."""
+        names = [str(name) for name in self.names]
+        if node in names:
+            return names.index(node)
+        if isinstance(self.names[0], str) and node.isdecimal() and int(node) < len(names):
+            return int(node)
+        near = None if node.isdecimal() else nearest(node, names)
+        ends = f"The nodes run from {self.names[0]!r} to {self.names[-1]!r}."
+        raise InputError(
+            f"There is no node {shown(node)}. {f'Did you mean {near!r}?' if near else ends}"
+        )
+
+
+def read_estimates(folder: RunFolder) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(folder.estimates) as archive:
+            arrays = {
+                name.removesuffix(".npy"): _array(archive, name) for name in archive.namelist()
+            }
+    except OSError as error:
+        raise InputError(f"Cannot read {folder.estimates}: {error.strerror}.") from None
+    except (ValueError, TypeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{folder.estimates} is damaged: {error}.") from None
+    if "nodes" not in arrays or arrays["nodes"].ndim != 3:
+        raise InputError(f"{folder.estimates} lacks `nodes`, of shape (trials, nodes, weights).")
+    return arrays
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> Array:
+    with archive.open(name) as file:
+        return np.asarray(np.lib.format.read_array(file, allow_pickle=False), dtype=np.float64)
+
+
+def _describe(folder: RunFolder) -> _Description:
+    path = folder.model
+    if not path.is_file():
+        if folder.scenario.is_file():
+            raise InputError(
+                f"{folder.path} holds no model yet: a run saves it when it ends.\n"
+                "If the run was killed, finish it with `peergrad run --resume`."
+            )
+        raise InputError(f"{folder.path} is not a run folder: it has no model.json.")
+    try:
+        return _Description.model_validate(folder.read_json(path))
+    except (ValidationError, AttributeError, TypeError, RecursionError):
+        raise InputError(f"{path} is damaged: it does not describe a model.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def as_they_are(model: Model) -> Encoding:
+    """For a model of generated data: one number for each feature, then perhaps the label."""
+    if model.features > MAX_COLUMNS:
+        raise InputError(f"This model has more features than a table's {MAX_COLUMNS:,} columns.")
+    columns = [str(column) for column in range(model.features + 1)]
+    label = Label(column=columns[-1], kind="regression")
+    if model.loss.task == "binary":
+        targets = {"-1": -1.0, "1": 1.0}
+        label = Label(column=columns[-1], kind="binary", names=list(targets), targets=targets)
+    return Encoding(
+        task=label.kind,
+        label=label,
+        columns=columns,
+        named=False,
+        parts=[Number(column=column, fill=0, centre=0, factor=1) for column in columns[:-1]],
+        intercept=False,
+        rows=0,
+        mean_square_norm=0,
+    )

@@ -1,0 +1,142 @@
+"""One trial of a scenario, fully resolved, and the log of its events."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from peergrad.agents.spec import AgentSpec, ReportSchedule
+from peergrad.base.arrays import Array, Mask
+from peergrad.base.files import writing
+from peergrad.base.mapped import path_of
+from peergrad.base.records import record
+from peergrad.coordinator.stages import Stage, every_link
+from peergrad.graphs.network import Name, Network
+from peergrad.learning.config import LearningConfig
+from peergrad.learning.samples import Feed, Partition, Table
+from peergrad.learning.scoring.regret_plan import RegretPlan, plan_regret
+from peergrad.protocol.faults import Fault
+from peergrad.protocol.faults.lies import liars_among
+from peergrad.protocol.messages import Steer
+from peergrad.results.folder import RunFolder
+
+MAX_LOG_BYTES = 8 * 2**20  # then a log starts anew, and one old one is kept
+
+
+@record("Trial")
+class Trial:
+    config: LearningConfig
+    network: Network
+    partition: Partition  # it holds the seed and the trial's number
+    initial: Array  # (N, size)
+    faults: tuple[Fault, ...] = ()
+    laplacian_radius: float = 0.0  # set if the algorithm needs it
+    pace: float | None = None  # steps a second, at most
+    checkpoint_rounds: int = 0  # between two checkpoints; 0 for none
+    regret: Literal["auto", "exact", "off"] = "auto"
+    data_alike: bool = True  # whether every node draws from the same distribution
+    test: Table | None = None
+    class_names: list[str] = field(default_factory=list)
+    baselines: bool = True  # whether to learn alone and centralized too
+    stages: tuple[Stage, ...] = ()  # if nodes join or retire
+
+    @property
+    def number(self) -> int:
+        return self.partition.trial
+
+    @cached_property
+    def marks(self) -> ReportSchedule:
+        return ReportSchedule.of(self.config.rounds, self.config.model.size, self.pace)
+
+    @cached_property
+    def regret_plan(self) -> RegretPlan:
+        config, partition = self.config, self.partition
+        if self.regret == "off":
+            return RegretPlan(np.arange(0), np.zeros(0), np.arange(0), exact=False)
+        exact = self.regret == "exact"
+        return plan_regret(config.model, partition.nodes, config.rounds, partition.seed, exact)
+
+    @cached_property
+    def shares(self) -> Array:
+        return self.partition.shares
+
+    @cached_property
+    def liars(self) -> Mask:
+        return liars_among(self.faults, np.arange(self.network.nodes))
+
+    @cached_property
+    def every_link(self) -> Network:
+        return every_link(self.network, self.stages)
+
+    def agent_spec(self, node: int, run: str) -> AgentSpec:
+        liars = self.config.algorithm.tolerated_liars
+        return AgentSpec(
+            run,
+            node,
+            self.config,
+            self.initial[node],
+            self.marks,
+            self.partition.seed,
+            self.number,
+            share=float(self.shares[node]),
+            laplacian_radius=self.laplacian_radius,
+            steer=Steer(self.faults, self.pace),
+            traced_rounds=self.regret_plan.rounds,
+            checkpoint_rounds=self.checkpoint_rounds,
+            stages=tuple(stage.of_node(node, liars) for stage in self.stages),
+        )
+
+    @property
+    def shared(self) -> bool:
+        """Whether all processes on this machine can read one copy of the rows."""
+        source = self.partition.source
+        return isinstance(source, Table) and path_of(source.features) is not None
+
+    def own_feed(self, node: int) -> Feed:
+        """A node's samples, with no row of anyone else's."""
+        feed = self.partition.feed(node)
+        if isinstance(feed.source, Table) and feed.shard is not None:
+            return Feed(feed.source.subset(feed.shard), feed.seed, feed.trial, node)
+        return feed
+
+
+class EventLog:
+    def __init__(self, folder: RunFolder, command_started_at: float) -> None:
+        self.folder, self.command_started_at = folder, command_started_at
+        self.clock: Callable[[], float] = lambda: time.monotonic() - command_started_at
+
+    def timing(self, began: float, rounds: int, trials: int = 1) -> dict[str, float]:
+        """For the summary, of each of the trials that have shared the time since `began`."""
+        seconds = (time.monotonic() - began) / trials
+        startup_s = began - self.command_started_at
+        return {"startup_s": startup_s, "seconds": seconds, "rounds_per_s": rounds / seconds}
+
+    def add(self, trial: Trial, event: str, node: int | None = None, **details: Any) -> None:
+        self.write(trial.network.names, trial.number, event, node, **details)
+
+    def write(
+        self,
+        names: Sequence[Name],
+        trial: int,
+        event: str,
+        node: int | None,
+        round_: int | None = None,
+        neighbour: int | None = None,
+        **details: object,
+    ) -> None:
+        """Nodes are given by number, and written by name."""
+        if neighbour is not None:
+            details["neighbour"] = names[neighbour]
+        name = None if node is None else names[node]
+        self.folder.add_event(event, self.clock(), round_, name, trial=trial, **details)
+
+    def add_log(self, process: str, text: str) -> None:
+        path = self.folder.logs / f"{process}.log"
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            if path.exists() and path.stat().st_size > MAX_LOG_BYTES:
+                path.replace(path.with_suffix(".old.log"))
+        self.folder.append(path, text)

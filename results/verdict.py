@@ -1,0 +1,211 @@
+"""Whether a result can be trusted: when it has diverged, and what to warn of."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from peergrad.base.arrays import Array, Mask
+from peergrad.base.text import shown
+from peergrad.learning.algorithms import traits_of
+from peergrad.learning.model import Samples
+from peergrad.learning.samples import GaussianClasses, Table
+from peergrad.learning.scoring.measures import constant_accuracy, measure, worst
+from peergrad.learning.scoring.risk import Objective
+from peergrad.results.trial import Trial
+
+Warnings = list[dict[str, str]]
+ALONE_DIVERGED, CENTRALIZED_DIVERGED = "alone-diverged", "centralized-diverged"
+MARGIN_DB = 0.1  # a smaller difference is not worth a word
+BLOWN_UP = 1e6  # times the limit: no skew of a node's data explains that
+OWN_SAMPLES = 1024
+MARGIN_OF_SCORE = 0.01
+LUCK = 0.1  # of the way from a constant guess to a perfect score: even a ruined network gets there
+_WORDS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "r2": "R²"}
+
+
+class Measured(NamedTuple):
+    table: Table
+    learners: dict[str, dict[str, Array]]  # each one's measures, with a value for each estimate
+
+
+def warning(code: str, text: str) -> dict[str, str]:
+    return {"code": code, "text": text}
+
+
+def decibels(above: float, below: float) -> float:
+    sound = 0 < above < math.inf and 0 < below < math.inf
+    return 10 * math.log10(above / below) if sound else math.nan
+
+
+def never_predicted(who: str, rows: str, label: str, weighted: bool) -> dict[str, str]:
+    fix = ' If it is rare, set model.class_weight = "balanced".' * (not weighted)
+    text = f"{who} never predicts {shown(label)} on {rows} rows, which hold that class.{fix}"
+    return warning("class-never-predicted", text)
+
+
+class Verdict:
+    """Judges the estimates of one trial."""
+
+    def __init__(self, trial: Trial, objective: Objective) -> None:
+        self._trial, self._objective = trial, objective
+        self._zero = float(objective.excess(np.zeros(trial.config.model.size)))
+        useless = max(self._zero, float(objective.excess(trial.initial).max()))
+        #: The excess at twice the risk of the zero model and of the start. A risk may be negative.
+        self.limit = useless + max(abs(useless + objective.optimum_risk), abs(useless))
+
+    def diverged(self, excess: Array | float) -> bool:
+        return self._objective.has_optimum and not np.all(np.less_equal(excess, self.limit))
+
+    def ruined(self, measured: dict[str, Measured], learner: str, among: Mask | slice) -> bool:
+        """With no optimum: whether an estimate has twice the start's loss, and beats no constant.
+
+        A network can be right and overconfident, so its loss alone would not tell.
+        """
+        if self._objective.has_optimum or not measured:
+            return False
+        table, learners = next(iter(measured.values()))
+        losses, scores = (learners[learner][key][among] for key in ("loss", self._judged_by))
+        start = measure(self._trial.config.model, self._trial.initial[:1], table, True)["loss"][0]
+        bar = (constant := self._constant(table)) + LUCK * (1 - constant)
+        useless = ~(losses <= start + abs(start)) & ~(scores > bar)
+        return bool((useless | ~np.isfinite(losses)).any())
+
+    def alone_diverged(self, alone: Array, excess: Array, alive: Mask) -> bool:
+        """A lone node with skewed data is a poor model of the whole, yet fits its own samples."""
+        trial, model = self._trial, self._trial.config.model
+        for node in np.flatnonzero(alive & ~(excess <= self.limit)).tolist():
+            if not excess[node] <= BLOWN_UP * self.limit:
+                return True
+            features, targets = trial.partition.feed(node).take(0, self._own_samples)
+            own = Samples(features.reshape(-1, model.features), targets.ravel())
+            starts = (np.zeros(model.size), trial.initial[node])
+            useless = max(float(model.value(w, own)) for w in starts)
+            if model.value(alone[node], own) > useless + abs(useless):
+                return True
+        return False
+
+    @property
+    def _own_samples(self) -> int:
+        return max(16, min(OWN_SAMPLES, 2**22 // self._trial.config.model.features))
+
+    def of_baselines(
+        self,
+        alone: Array,
+        excess: Array,
+        centralized_excess: float,
+        alive: Mask,
+        measured: dict[str, Measured],
+    ) -> Iterator[dict[str, str]]:
+        if self._objective.has_optimum and self.alone_diverged(alone, excess, alive):
+            text = "Learning alone diverged at this step size, so no gain is given."
+            yield warning(ALONE_DIVERGED, text)
+        if self.diverged(centralized_excess) or self.ruined(measured, "centralized", slice(None)):
+            text = "The centralized learner diverged at this step size, so no gap is given."
+            yield warning(CENTRALIZED_DIVERGED, text)
+
+    def of_nodes(self, excess: Array, measured: dict[str, Measured]) -> Iterator[dict[str, str]]:
+        """`excess` is the living nodes'."""
+        objective, config = self._objective, self._trial.config
+        if findings := [
+            text for name, own in measured.items() if (text := self._against_a_constant(name, own))
+        ] or ["its risk is above the zero model's"] * bool(excess.max() > self._zero):
+            text = f"The worst node does worse than a constant guess: {'; '.join(findings)}."
+            yield warning("worse-than-constant", text)
+        if measured:
+            yield from self._of_classes(measured)
+        if not objective.has_optimum:
+            yield from self._against_alone(measured)
+        if excess.min() < 0:
+            yield warning(
+                "below-optimum",
+                f"A node's risk is {-excess.min():.3g} below the supposed optimum, so the loss is "
+                "probably not convex. Excess risks, gain and gap are then no measure of it.",
+            )
+        if config.radius and (norm := np.linalg.norm(objective.optimum)) > 1.001 * config.radius:
+            yield warning(
+                "optimum-out-of-reach",
+                f"algorithm.{traits_of(config.algorithm_name).ball_key} = {config.radius:g} "
+                f"excludes the optimum, of length {norm:.3g}. "
+                "Excess risks and regret are measured against it, and cannot reach 0.",
+            )
+
+    def _of_classes(self, measured: dict[str, Measured]) -> Iterator[dict[str, str]]:
+        name, own = next(iter(measured.items()))  # the training rows, if there are any
+        missed = own.learners["nodes"].get("unpredicted", np.zeros(0))
+        if len(nodes := np.flatnonzero(~np.isnan(missed))):
+            number, names = int(missed[nodes[0]]), self._trial.class_names or ["-1", "1"]
+            who = f"Node {self._trial.network.names[nodes[0]]}"
+            who += f", like {len(nodes) - 1} more," * (len(nodes) > 1)
+            weighted = bool(self._trial.config.model.class_weights)
+            yield never_predicted(who, f"the {name}", names[number], weighted)
+
+    def _against_alone(self, measured: dict[str, Measured]) -> Iterator[dict[str, str]]:
+        """Stands in for the gain, where there is no optimum."""
+        name, own = list(measured.items())[-1]  # the test rows, if there are any
+        nodes, alone = worst(own.learners["nodes"]), worst(own.learners["alone"])
+        key = self._judged_by
+        if nodes[key] < alone[key] - MARGIN_OF_SCORE and nodes["loss"] > alone["loss"]:
+            yield warning(
+                "worse-than-alone",
+                f"The worst node's {name} {_WORDS[key]} is {nodes[key]:.4f}, where learning alone "
+                f"gives {alone[key]:.4f}.",
+            )
+
+    @property
+    def _judged_by(self) -> str:
+        """Class weights give up accuracy on purpose."""
+        model = self._trial.config.model
+        if model.loss.task == "regression":
+            return "r2"
+        return "balanced_accuracy" if model.class_weights else "accuracy"
+
+    def _constant(self, table: Table) -> float:
+        """What the best constant guess gets, in the measure that a model is judged by."""
+        if self._judged_by == "balanced_accuracy":
+            return 1 / len(np.unique(table.targets))
+        return 0.0 if self._judged_by == "r2" else constant_accuracy(table.targets)
+
+    def _against_a_constant(self, name: str, measured: Measured) -> str | None:
+        key, guess = self._judged_by, self._constant(measured.table)
+        if not (score := worst(measured.learners["nodes"])[key]) < guess - 1e-12:
+            return None
+        if key == "r2":
+            return f"its {name} R² is {score:.4g}"
+        return (
+            f"its {name} {_WORDS[key]} is {score:.4f}, where the commonest class gives {guess:.4f}"
+        )
+
+
+def data_differ(trial: Trial) -> bool:
+    """Whether a lone node's own optimum is not the network's. Each shard of a file has its own."""
+    source = trial.partition.source
+    is_sorted = isinstance(source, GaussianClasses) and source.positive_nodes is not None
+    return is_sorted or isinstance(source, Table)
+
+
+def of_gain(gain_db: float, nodes: int, unequal_data: bool) -> Iterator[dict[str, str]]:
+    ideal_db = 10 * math.log10(nodes)
+    if gain_db < -MARGIN_DB:
+        text = f"The nodes ended {-gain_db:.2f} dB worse than if each had learned alone."
+        yield warning("worse-than-alone", text)
+    elif gain_db > ideal_db + MARGIN_DB and unequal_data:
+        yield warning(
+            "unequal-data",
+            f"The gain beyond 10 log10 N = {ideal_db:.2f} dB comes from unequal data: a lone "
+            "node fits its own shard, and is scored on all of them.",
+        )
+
+
+def merged(trials: Sequence[dict[str, Any]]) -> Warnings:
+    """One warning of each code, in the words of the first trial that has it."""
+    found = [each for values in trials for each in values.get("warnings", ())]
+    counts = Counter(each["code"] for each in found)
+    texts = {each["code"]: each["text"] for each in reversed(found)}
+    several = len(trials) > 1
+    return [
+        warning(code, texts[code] + f" (In {count} of {len(trials)} trials.)" * several)
+        for code, count in counts.items()
+    ]
