@@ -53,9 +53,7 @@ def strata(targets: Array, continuous: bool) -> Ints:
     return np.unique(targets, return_inverse=True)[1]
 
 
-def by_owner(
-    rng: np.random.Generator, owner_of_row: Ints, owners: Sequence[str], names: Sequence[str]
-) -> list[Ints]:
+def owner_of_node(owners: Sequence[str], names: Sequence[str]) -> list[int]:
     """An owner goes to the node of its name; those without one fill the other nodes in order."""
     if len(owners) != len(names):
         raise InputError(
@@ -69,8 +67,7 @@ def by_owner(
         # Sites 1 to 8 on nodes 0 to 7 keep their order: such a partial match is an accident.
         matches = [None] * len(names)
     unmatched = iter(sorted(set(range(len(owners))) - set(matches)))
-    shards = _grouped(rng, owner_of_row, len(owners))
-    return [shards[next(unmatched) if match is None else match] for match in matches]
+    return [next(unmatched) if match is None else match for match in matches]
 
 
 def _grouped(rng: np.random.Generator, group_of_row: Ints, groups: int) -> list[Ints]:
@@ -93,6 +90,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     owners: list[str] | None = None  # for the column split
     owner_of_row: Ints | None = None  # positions in `owners`
+    owner_of_test_row: Ints | None = None  # likewise; −1 for an owner who has no training rows
 
     @property
     def features(self) -> int:
@@ -120,6 +118,17 @@ class Dataset:
         test = self.test and memory_mapped(self.test, dtype)
         return replace(self, source=memory_mapped(self.source, dtype), test=test)
 
+    def site_names(self, names: Sequence[str]) -> list[str] | None:
+        """With the column split, the owner of each of the nodes called `names`."""
+        return self.owners and [self.owners[at] for at in owner_of_node(self.owners, names)]
+
+    def test_rows_by_node(self, names: Sequence[str]) -> list[Ints] | None:
+        """Each node's own rows of `test`, which may be none, if those rows name their owners."""
+        if self.owners is None or self.owner_of_test_row is None:
+            return None
+        owners = owner_of_node(self.owners, names)
+        return [np.flatnonzero(self.owner_of_test_row == owner) for owner in owners]
+
     def partition(self, seed: int, trial: int, names: Sequence[str], window: int = 1) -> Partition:
         """Share the data out among the nodes called `names`, for one trial."""
         source, shards = self.source, None
@@ -137,7 +146,8 @@ class Dataset:
         rng = generator(seed, trial, Purpose.PARTITION)
         rows, nodes = len(table.targets), len(names)
         if self.owners is not None and self.owner_of_row is not None:
-            return by_owner(rng, self.owner_of_row, self.owners, names)
+            shards = _grouped(rng, self.owner_of_row, len(self.owners))
+            return [shards[owner] for owner in owner_of_node(self.owners, names)]
         if rows < nodes:
             raise InputError(
                 f"The data has {rows} training rows, too few for {nodes} nodes. Use fewer nodes."

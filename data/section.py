@@ -40,7 +40,7 @@ _GENERATED: dict[str, dict[str, Any]] = {
 _GENERATED_SPLITS = {"gaussian-classes": ("iid", "sorted"), "linear-signal": ("iid",)}
 _COMMON_KEYS = {"source", "split", "batch_size", "standardize", "intercept"}
 _ROW_KEYS = {"label", "positive", "negative", "drop", "categorical", "test", "alpha", "by"}
-_ROW_KEYS |= {"numeric", "missing", "date_order", "pool", "classes", "schema"}
+_ROW_KEYS |= {"numeric", "missing", "date_order", "pool", "classes", "schema", "holdout"}
 _FILE_KEYS = {"columns", "format", "separator", "decimal", "header", "skip", "charset"}
 _FILE_KEYS |= {"first_index", "test_labels", "bad_rows", "sheet"}
 NEEDS_OWNERS = 'split = "column" needs data.by: the column of each row\'s owner.'
@@ -145,6 +145,7 @@ class DataSection(Section):
     classes: Annotated[Values, Field(min_length=2)] | None = None
     schema: Schema | None = None  # type: ignore[assignment]
     test: str | float | None = None
+    holdout: Literal["last", "random"] | None = None  # by default "last", for rows in time order
     test_labels: str | None = None
     standardize: bool | None = None
     intercept: bool | None = None
@@ -262,6 +263,8 @@ class DataSection(Section):
             raise ValueError("Give data.label (a column) or data.labels (a file), not both.")
         if self.test_labels is not None and not isinstance(self.test, str):
             raise ValueError("data.test_labels needs data.test to name a file.")
+        if self.holdout is not None and not isinstance(self.test, float):
+            raise ValueError("data.holdout needs data.test to be a fraction, such as 0.2.")
         if self.is_private and (self.split != "iid" or isinstance(self.test, float)):
             key = "split" if self.split != "iid" else "test as a fraction"
             raise ValueError(f"data.{key} does not apply to private data: rows stay on their host.")
