@@ -14,7 +14,7 @@ from peergrad.base.files import writing
 from peergrad.experiments.runner import fresh_folder
 from peergrad.experiments.sweep.comparison import plan_comparison, run_comparison
 from peergrad.experiments.sweep.plan import Changes, current_plan, grid_of, plan_of
-from peergrad.experiments.sweep.running import Workers, begun_plan, run_sweep
+from peergrad.experiments.sweep.running import Workers, run_sweep
 from peergrad.scenario import Scenario, load_scenario, read_table
 from peergrad.scenario.expect import check
 from peergrad.scenario.keys import set_key
@@ -146,7 +146,7 @@ def sweep(
             return changed({}, Path.cwd(), changes_of(scenario, plugins) | shared | values)
 
         cells = [changes_of(values, plugins) for values in grid_of(vary)]
-        run_sweep(plan_of(load, cells, begun_plan(path)), path, "", workers)
+        run_sweep(plan_of(load, cells), path, "", workers)
     return SweepResult(path)
 
 

@@ -10,7 +10,6 @@ from benchmarks import (
     data_files,
     graph_files,
     large_models,
-    release,
     scale,
     serving,
     soak,
@@ -18,14 +17,10 @@ from benchmarks import (
 )
 from benchmarks.measure import Bench
 
-TARGETS = (
-    *(release.release_batch, release.release_sim, release.release_live),
-    *(scale.more_nodes, scale.many_hosts),
-)
 GROUPS = {
     group.__name__: group
     for group in (
-        *TARGETS,
+        *(scale.more_nodes, scale.many_hosts),
         *(speed.wire, speed.wide, speed.start, speed.dashboard, speed.batch),
         *(scale.poster, scale.internet, scale.growth, scale.busy_monitor),
         *(costs.model, soak.soak),
@@ -35,17 +30,16 @@ GROUPS = {
         *(serving.serving, serving.board, serving.idle),
     )
 }
-CHOICES = f"{', '.join(GROUPS)}; or targets, for the first {len(TARGETS)}"
+CHOICES = ", ".join(GROUPS)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=CHOICES)
 parser.add_argument("--runs", type=int, default=5, help="interleaved runs of each contender")
 arguments = parser.parse_args()
-if unknown := set(arguments.groups) - {*GROUPS, "targets"}:
+if unknown := set(arguments.groups) - set(GROUPS):
     parser.error(f"no group {unknown.pop()!r}; choose from {CHOICES}")
 public_files = os.environ.get("PEERGRAD_TEST_DATA")
 with tempfile.TemporaryDirectory() as scratch:
     bench = Bench(arguments.runs, Path(scratch), Path(public_files) if public_files else None)
     for name in arguments.groups or GROUPS:
-        for group in TARGETS if name == "targets" else [GROUPS[name]]:
-            group(bench)
+        GROUPS[name](bench)

@@ -15,7 +15,7 @@ from peergrad.base.text import printable
 from peergrad.cli.summary import EXPECTATION_MISSED
 from peergrad.experiments.sweep.comparison import plan_comparison, run_comparison
 from peergrad.experiments.sweep.plan import current_plan, make_plan
-from peergrad.experiments.sweep.running import Sweep, Workers, begun_plan, run_sweep
+from peergrad.experiments.sweep.running import Sweep, Workers, run_sweep
 from peergrad.scenario import read_table, settings_changes
 from peergrad.views.comparisons import ComparisonFolder
 from peergrad.views.sweeps import MET, SweepFolder
@@ -54,7 +54,7 @@ def sweep(request: SweepRequest) -> int:
             plan = current_plan(SweepFolder(request.resume).read_plan().cells)
         else:
             given = (request.scenario, request.settings, request.overrides, request.vary)
-            plan = make_plan(*given, begun_plan(request.out))
+            plan = make_plan(*given)
         workers = Workers(request.jobs, request.scheduler)
         return _close(run_sweep(plan, request.resume or request.out, request.name, workers))
     return INTERRUPTED

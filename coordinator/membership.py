@@ -65,7 +65,6 @@ class MembershipRecord:
     parents: dict[int, int] = field(default_factory=dict)
     incarnations: dict[int, int] = field(default_factory=dict)  # the highest of each node
     graph: dict[str, str] = field(default_factory=dict)  # as in `RunConfig`
-    format: int = 1  # likewise. It holds even if a later release has another default
 
 
 class Membership:
@@ -135,14 +134,9 @@ class Membership:
                 return Wait()
             record.run, record.begun = new.run, True
             if new.scenario:
-                record.files, record.format = new.files, new.format
+                record.files = new.files
         if new.run not in ("", record.run):
             return Refusal("it has begun another run. Start again, with a fresh --state.")
-        if new.scenario and new.format != record.format:
-            return Refusal(
-                f"its scenario has format {record.format}, and this process follows format "
-                f"{new.format}.\nInstall one version everywhere, and start this process again."
-            )
         if not old or old.session != new.session:
             if objection := (old and self._contest(old, new, now)) or self._odd_files(new, now):
                 return objection

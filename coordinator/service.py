@@ -238,7 +238,7 @@ class Coordinator:
         config = RunConfig(
             job.scenario, node, network.names, [], network.symmetric, job.laplacian_radius
         )
-        config = replace(config, graph=job.record.graph, format=job.record.format)
+        config = replace(config, graph=job.record.graph)
         signed = self._rosters.signed if self._rosters else None
         config = replace(config, run=job.record.run, signed=signed)
         if node == MONITOR:

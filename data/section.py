@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from peergrad.data.limits import MAX_CATEGORIES, MAX_COLUMNS, MAX_MAGNITUDE, MAX_NAME_CHARS
 from peergrad.data.reading.formats import FORMATS
@@ -161,18 +161,6 @@ class DataSection(Section):
     first_index: Literal[0, 1] | None = None  # of a LIBSVM file
     sheet: str | int | None = None  # of a workbook
     endless: bool | None = None  # a stream that closes has only paused
-
-    _format: int = PrivateAttr(2)
-
-    def of_format(self, scenario_format: int) -> Self:
-        copy = self.model_copy()
-        copy._format = scenario_format
-        return copy
-
-    @property
-    def is_first_format(self) -> bool:
-        """Then times and counters are ordinary columns, and cells are taken as they are spelled."""
-        return self._format == 1
 
     @property
     def declared(self) -> dict[str, DeclaredColumn]:

@@ -202,8 +202,6 @@ def likely_cause(scenario: Scenario, warnings: Warnings) -> str:
     if keys.step_name == "auto":
         shorter = 'Set algorithm.step = "constant" with a small algorithm.mu.'
     if any(each["code"] in (ALONE_DIVERGED, CENTRALIZED_DIVERGED) for each in warnings):
-        if keys.step_name == "auto" and scenario.format == 1:
-            return "the step is too long for some rows.\nSet format = 2, whose step is capped."
         if keys.step_name == "auto" and is_plugin(scenario.model.loss):
             return f"the step is too long for this loss.\nRaise its smoothness. Or: {shorter}"
         if keys.step_name == "inverse" and scenario.rounds < FEW_ROUNDS:

@@ -97,8 +97,7 @@ class Member:
         if rosters.latest:
             self._insist_on_membership(rosters.latest)
         rosters.followers.append(self._follow)
-        scenario = adopted(self.run_config.scenario, self._own)
-        self.scenario = scenario.model_copy(update={"format": self.run_config.format})
+        self.scenario = adopted(self.run_config.scenario, self._own)
 
     def _follow(self, roster: Roster) -> None:
         log.info("change %d: %s", roster.number, roster.done)
@@ -177,7 +176,6 @@ class Member:
             scenario=run_digest(config.scenario),
             files=files,
             graph=config.graph,
-            format=config.format,
             reached=saved is not None and saved.bound == bound,
         )
         self.client.remember = lambda reply: self.state.save(

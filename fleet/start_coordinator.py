@@ -48,7 +48,7 @@ async def start_coordinator(options: Options, patience_s: float) -> None:
         keys = dict(enumerate(roster.keys if roster else keyring.in_order(network.names)))
         keys |= {MONITOR: keyring.public.monitor, OWNER: keyring.public.owner}
 
-    record = MembershipRecord(secrets.token_hex(8), run_digest(text), format=scenario.format)
+    record = MembershipRecord(secrets.token_hex(8), run_digest(text))
     record.graph, entries, pace = graph_digests(network), scenario.faults, scenario.pace
     if kept := _kept(state, record, scenario):
         record, entries, pace = kept.record, [*map(parse_fault, json.loads(kept.faults))], kept.pace

@@ -39,7 +39,6 @@ class RunConfig:
     laplacian_radius: float
     edges: Edges | None = None  # for the monitor
     graph: dict[str, str] = field(default_factory=dict)  # digests of the edges and the weights
-    format: int = 1  # the scenario's, which its text may leave to the default
     run: str = ""
     signed: SignedRoster | None = None
 
@@ -62,7 +61,6 @@ class Heartbeat:
     accounted: list[int] = field(default_factory=list)  # the monitor has these nodes' last status
     lacks_encoding: bool = False  # the monitor does
     graph: dict[str, str] = field(default_factory=dict)  # as in its `RunConfig`
-    format: int = 1  # likewise
     roster: int = 0  # the number of its latest
     pause_s: float = 0.0  # until the next, if the network has no rows
 

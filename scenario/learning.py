@@ -101,7 +101,7 @@ def learning_config(
     """
     keys = scenario.algorithm
     linear = build_model(scenario, task, features, classes, rows_per_sample, label, endless)
-    if label_mean is not None and scenario.format > 1 and linear.radius is None:
+    if label_mean is not None and linear.radius is None:
         centre = label_mean if math.isnan(label_mean) else best_score(linear.loss, label_mean)
         linear = replace(linear, intercept_centre=centre)
     linear = replace(linear, precision=_precision(scenario, linear, symmetric))
@@ -128,7 +128,7 @@ def learning_config(
         # A heavy row is rare, and a batch thins it out.
         bound *= max(model.heaviest / (batch_size or math.inf), 1.0) ** 0.5
         step = _step_rule(keys, model.rho, bound, scenario.rounds, endless)
-        capped = keys.step_name == "auto" and scenario.format > 1 and batch_size != FULL
+        capped = keys.step_name == "auto" and batch_size != FULL
         step = replace(step, capped=capped, momentum=keys.momentum or 0.0)
     else:
         if batch_size * rows_per_sample == 1 or endless:

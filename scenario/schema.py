@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import tomli_w
-from pydantic import Field, ValidationError, ValidationInfo, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from peergrad.base.errors import InputError
 from peergrad.data.section import DataSection, Section
@@ -29,7 +29,7 @@ _CHOICES: dict[str, tuple[type[Section], tuple[str, ...]]] = {
     "model": (ModelSection, ("kind",)),
     "algorithm": (AlgorithmSection, ("name", "step")),
 }
-FORMAT = 2  # 1 has no cap on the auto step, and shrinks a regression's intercept towards 0
+FORMAT = 2
 COMPARE_TABLES = ("compare", "comparison")  # no part of a run; see scenario/compare.py
 MAX_TRIALS = 100_000
 MAX_FAULTS = 10_000
@@ -136,10 +136,11 @@ class Scenario(Section):
         table = self.model_dump(exclude_unset=True, exclude_none=True)
         return {key: value for key, value in table.items() if value != {}}
 
-    @field_validator("data")
+    @field_validator("format")
     @classmethod
-    def _encode_by_format(cls, data: DataSection, info: ValidationInfo) -> DataSection:
-        return data.of_format(info.data.get("format", FORMAT))
+    def _migrate(cls, _: int) -> int:
+        """Format 1 has the same keys, so an old file runs under today's rules."""
+        return FORMAT
 
     @field_validator("expect", mode="before")
     @classmethod

@@ -20,29 +20,31 @@ __all__ = ["Encoded", "Encoding", "Label", "Number", "OneHot", "Reading", "Spars
 class Reading(Record):
     """The scenario's hints on how files are written, kept for the files that come later."""
 
-    LATER = ("missing", "tidy", "skips_bad_rows")
-
     separator: str | None = Field(default=None, min_length=1, max_length=1)
     decimal: Decimal | None = None
     header: bool | None = None
     charset: Name | None = None
     missing: list[Name] = Field(default=[])  # folded
-    tidy: bool = False  # spreadsheets' errors are missing, and full-width letters are plain
     skips_bad_rows: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: object) -> object:
+        """Release 0.1.0 wrote `tidy`, which all rows now are."""
+        if not isinstance(stored, dict):
+            return stored
+        return {key: value for key, value in stored.items() if key != "tidy"}
 
     @classmethod
     def of(cls, section: DataSection) -> Self:
         return cls(
             **section.model_dump(include={"separator", "decimal", "header", "charset"}),
             missing=[word[:MAX_NAME_CHARS] for word in keys_of(section.missing)],
-            tidy=not section.is_first_format,
             skips_bad_rows=section.bad_rows == "skip",
         )
 
 
 class Encoding(Document):
-    LATER = ("images", "extensions")
-
     task: Task
     label: Label
     columns: list[Name] = Field(max_length=MAX_COLUMNS + 1)  # as in training, the label included

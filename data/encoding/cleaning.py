@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from unicodedata import normalize
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from peergrad.data.reading.rows import (
     folded,
     keys_of,
     listed,
+    narrowed,
     parse_cell,
     quoted,
     spelled,
@@ -34,8 +34,6 @@ FLATTENED = 10  # times the deviation that a column has without its outliers
 OUTLIER_SHARE = 0.002
 
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|[A-Z]{3,9}[!?]|#+)|Err:5\d\d", re.IGNORECASE)
-_WIDE = re.compile("[\u3000\uff00-\uffef]+")
-_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\0\u200b]")  # colours, padding, zero-width spaces
 _NEGATIVE = re.compile(r"\((\D?\d[\d.,' ]*)\)|(\d[\d.,']*)-")  # as accountants write it
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]* ?([^\d\s.,]{1,5}[23]?)")
 _CODE = re.compile(r"-1|-?9{2,}(\.9+)?|-999\.25|-[1-9]00+|-?8{3,}|255|-12[78]|-?3276[78]|65535")
@@ -43,7 +41,7 @@ _CODE = re.compile(r"-1|-?9{2,}(\.9+)?|-999\.25|-[1-9]00+|-?8{3,}|255|-12[78]|-?
 
 def cleaned(rows: Rows, reading: Reading) -> Rows:
     """Without the values that stand for a missing one, and with full-width letters made plain."""
-    if rows.clean or not (reading.tidy or reading.missing):
+    if rows.clean:
         return rows
     numbers = [cell for cell in map(parse_cell, reading.missing) if isinstance(cell, float)]
     columns = {}
@@ -57,11 +55,10 @@ def cleaned(rows: Rows, reading: Reading) -> Rows:
 
 def _respelled(column: Column, reading: Reading, decimal: Decimal) -> Column:
     def plain(word: str) -> str:
-        if reading.tidy and not (word.isascii() and word.isprintable()):
-            word = _CONTROLS.sub("", _WIDE.sub(lambda wide: normalize("NFKC", wide[0]), word))
-        if reading.tidy and word.endswith((")", "-")) and (signed := _NEGATIVE.fullmatch(word)):
+        word = narrowed(word)
+        if word.endswith((")", "-")) and (signed := _NEGATIVE.fullmatch(word)):
             word = f"-{signed[1] or signed[2]}"
-        broken = reading.tidy and _SPREADSHEET_ERROR.fullmatch(word)
+        broken = _SPREADSHEET_ERROR.fullmatch(word)
         return "" if broken or (reading.missing and folded(word) in reading.missing) else word
 
     if column.codes is None or (spellings := [*map(plain, column.words)]) == column.words:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from peergrad.base.errors import InputError
 from peergrad.data.limits import MAX_AXES, MAX_FEATURES, MAX_JSON_CHARS, MAX_NAME_CHARS
@@ -17,17 +17,6 @@ Shape = Annotated[list[Annotated[Index, Field(ge=1)]], Field(min_length=2, max_l
 
 class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    #: Fields that the first release lacks. Unused, they aren't written, so it can read the rest.
-    LATER: ClassVar[tuple[str, ...]] = ()
-
-    @model_serializer(mode="wrap")
-    def _without_unused(self, serialize: Any) -> Any:
-        fields = serialize(self)
-        for name in self.LATER:
-            if getattr(self, name) == type(self).model_fields[name].default:
-                fields.pop(name, None)
-        return fields
 
 
 class Document(Record):

@@ -143,7 +143,7 @@ def fit_label(
             'Set data.label to the right column, or model.loss = "squared" to predict a number.'
         )
     many = len(counts) > max(FEW_VALUES / 2, MOSTLY_DIFFERENT * (stats.words + stats.numbers))
-    if many and not (classes or sides or section.is_first_format):
+    if many and not (classes or sides):
         raise InputError(
             f"{what} has {len(counts):,} different values in {sum(counts.values()):,} rows, such "
             f"as {listed(list(counts), 2)}: they aren't classes.\n"

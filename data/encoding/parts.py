@@ -20,8 +20,6 @@ PIXELS_AT_ONCE = 2**20
 class Ranged(Record):
     """With a declared range, a number outside it counts as missing."""
 
-    LATER = ("low", "high")
-
     low: float | None = None
     high: float | None = None
 

@@ -50,8 +50,6 @@ class TimeStatistics(Record):
 class ColumnStatistics(Record):
     """A tally is None when there were too many values to list."""
 
-    LATER = ("time", "counting")
-
     numbers: Count = 0
     total: float = Field(default=0.0, ge=-1e120, le=1e120)
     squares: Size = Field(default=0.0, le=1e240)  # about the mean: a raw sum would cancel
@@ -120,8 +118,6 @@ class ImageStatistics(Record):
 class Statistics(Document):
     """`Statistics()` is that of a node with no rows yet, which fits any columns."""
 
-    LATER = ("images", "keyed")
-
     rows: Count = 0
     names: list[Name] = Field(default=[], max_length=MAX_COLUMNS + 1)  # of every column, in order
     named: bool = False
@@ -175,7 +171,7 @@ def summarize(section: DataSection, rows: Rows) -> Statistics:
                     f"beyond the limit of {MAX_MAGNITUDE:g}. Fix it, or rescale the column."
                 )
             columns[name] = _summarize_column(column, name in tallied, section.is_private)
-            if name in declared.keys() - plain or not (name in plain or section.is_first_format):
+            if name not in plain:
                 columns[name] = _with_time(name, column, columns[name], name in declared)
     return Statistics(
         rows=len(rows),

@@ -25,6 +25,8 @@ MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"}
 # Among numbers these mean "missing", but among words they may well be a category or a class.
 PLACEHOLDERS = frozenset({"none", "missing", "-", "--", "–", "—", "."})
 
+_WIDE = re.compile("[\u3000\uff00-\uffef]+")
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\0\u200b]")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥]$")
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:[,'’\s]\d{3})+(?:\.\d*)?"),
@@ -64,12 +66,19 @@ def spelled(number: float) -> str:
     return repr(float(number) + 0.0).removesuffix(".0")
 
 
+def narrowed(word: str) -> str:
+    """With full-width letters made plain, and without colours, padding or zero-width spaces."""
+    if word.isascii() and word.isprintable():
+        return word
+    return _CONTROLS.sub("", _WIDE.sub(lambda wide: normalize("NFKC", wide[0]), word))
+
+
 def folded(word: str) -> str:
     """What two spellings of one name share: case, spacing and a final full stop don't count.
 
     Nor does it count whether an accent is stored apart from its letter, as macOS may store it.
     """
-    plain = " ".join(normalize("NFC", word.casefold()).split())
+    plain = " ".join(normalize("NFC", narrowed(word).casefold()).split())
     return plain.removesuffix(".") or plain
 
 

@@ -130,23 +130,15 @@ def make_plan(
     settings: Sequence[str],
     overrides: Mapping[str, Any],
     vary: Sequence[str],
-    begun: Plan | None = None,
 ) -> Plan:
-    return plan_of(
-        lambda own: load_scenario(path, settings, {**overrides, **own}), grid(vary), begun
-    )
+    return plan_of(lambda own: load_scenario(path, settings, {**overrides, **own}), grid(vary))
 
 
-def plan_of(
-    load: Callable[[Changes], Scenario], points: Sequence[Changes], begun: Plan | None
-) -> Plan:
-    """A scenario with no `format` keeps that of the sweep which it has `begun`."""
+def plan_of(load: Callable[[Changes], Scenario], points: Sequence[Changes]) -> Plan:
     cells = []
     for changes in points:
         with naming(changes):
             scenario = load(changes)
-        if begun and "format" not in scenario.model_fields_set:
-            scenario = scenario.model_copy(update={"format": begun.cells[0].table["format"]})
         cells.append(Cell(changes, scenario.to_toml()))
     return current_plan(cells)
 

@@ -168,10 +168,6 @@ def run_sweep(plan: Plan, out: Path | None, name: str, workers: Workers) -> Swee
     return sweep
 
 
-def begun_plan(out: Path | None) -> Plan | None:
-    return SweepFolder(out).read_plan() if out and SweepFolder(out).exists() else None
-
-
 def _check_fits(folder: SweepFolder, plan: Plan) -> None:
     if not folder.exists():
         folder.check_free()

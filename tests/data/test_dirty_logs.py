@@ -114,7 +114,6 @@ def test_full_width_letters_make_no_class_of_their_own(save):
     section = DataSection(source=save(log(demand=[(row, words[row % 3]) for row in range(120)])))
     label = load_data(section, None, 1).encoding.label
     assert (label.names, label.counts) == (["alarm", "normal"], [80, 40])
-    assert len(load_data(section.of_format(1), None, 1).encoding.label.names) == 3
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2], [1, 0, 2], [2, 1, 0], [3, 0, 1, 2]], ids=str)

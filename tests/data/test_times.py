@@ -9,8 +9,6 @@ from numpy.testing import assert_allclose
 from peergrad.base.errors import InputError
 from peergrad.data.encoding import Encoding
 from peergrad.data.encoding.encoder import encode_rows
-from peergrad.data.loading import load_data
-from peergrad.data.section import DataSection
 
 MOMENTS = [datetime(2024, 5, 1, 6) + timedelta(minutes=450 * k) for k in range(90)]
 
@@ -88,17 +86,3 @@ def test_what_only_follows_the_order_of_the_rows_is_left_out(name, cells, note, 
 def test_large_measurements_are_no_times(load):
     sizes = np.random.default_rng(0).integers(10**9, 2 * 10**9, 90)
     assert load(table("bytes", sizes)).encoding.feature_names[0] == "bytes"
-
-
-def test_the_first_format_encodes_as_it_did(save):
-    def encoding(name, cells):
-        return load_data(
-            DataSection(source=save(table(name, cells))).of_format(1), None, 1
-        ).encoding
-
-    assert encoding("No", range(90)).feature_names == ["No", "wind", "intercept"]
-    assert encoding("time", map(epoch, MOMENTS)).feature_names[0] == "time"
-    assert encoding("time", MOMENTS).feature_names == ["wind", "intercept"]
-    stored = encoding("day", [at.date() for at in MOMENTS]).to_json()
-    assert stored["parts"][0]["categories"][:2] == ["2024-05-01", "2024-05-02"]
-    assert set(stored["reading"]) == {"separator", "decimal", "header", "charset"}

@@ -107,10 +107,10 @@ def test_steps(keys, step):
     assert_ends_like(trial, Loop(trial, "logistic", RHO, step).diffusion())
 
 
-@pytest.mark.parametrize(("version", "cap"), [(1, 0), (2, 1 / 4)])
-def test_the_auto_step_reports_a_running_average_and_is_capped_from_format_2(version, cap):
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_auto_step_reports_a_running_average_and_is_capped_in_every_format(version):
     trial, bound = trial_of("diffusion", {}, format=version), RHO + (3 + 1.5**2 + 1) / 4
-    loop, mean = Loop(trial, "logistic", RHO, lambda i: 1 / (RHO * i + bound), cap=cap), 0
+    loop, mean = Loop(trial, "logistic", RHO, lambda i: 1 / (RHO * i + bound), cap=1 / 4), 0
     for i, w in enumerate(loop.diffusion()):
         mean = mean + 4 / (i + 4) * (w - mean)
     assert_ends_like(trial, [mean])

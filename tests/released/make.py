@@ -141,7 +141,7 @@ def make_sweep():
             expect(f"sweep-{cell}", f"sweep/cells/{cell:04}")
 
 
-def make_supervisors(name, addresses):
+def make_fleet(name, addresses):
     lines = [
         f"coordinator {name}.toml --state {name}/coordinator",
         f"monitor {name}.toml --state {name}/monitor --out {name}/run",
@@ -204,7 +204,7 @@ def main():
         make_sweep()
         peergrad(f"keys shared.toml --coordinator {addresses[0]}")
         for name in FLEETS:
-            make_supervisors(name, addresses)
+            make_fleet(name, addresses)
         record_commands()
         make_portable(Path.cwd(), addresses)
         shutil.rmtree(STORED, ignore_errors=True)

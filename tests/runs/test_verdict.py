@@ -77,11 +77,10 @@ def test_under_a_log_link_the_intercept_starts_at_the_logarithm_of_the_mean(tmp_
     np.testing.assert_allclose(running.estimates(tmp_path)[0, 0], [0.2, 0, 5], atol=0.03)
 
 
-def test_format_1_diverges_on_spikes_and_says_what_to_do(tmp_path):
+def test_a_scenario_of_format_1_runs_under_todays_rules(tmp_path):
     rows, targets = table("spikes")
     summary = summary_of(tmp_path, rows=rows, targets=targets, format=1)
-    assert (summary["status"], summary["gain_db"], summary["gap_db"]) == ("diverged", None, None)
-    assert "format = 2" in summary["reason"]
+    assert (summary["status"], summary["train"]["r2"] > 0.9) == ("finished", True)
 
 
 class Drift(Algorithm):

@@ -106,14 +106,6 @@ def test_other_files_and_other_runs_are_refused(membership):
     assert membership.heartbeat(visit(1, run="older"), 0) is None
 
 
-def test_a_coordinator_with_no_state_takes_the_format_of_the_run_that_went_on(membership):
-    membership.record.format = 2
-    assert "format 2" in membership.heartbeat(visit(1, format=1), 0).reason
-    assert membership.heartbeat(visit(0, run="older", format=1), 0) is None
-    assert "format 1" in membership.heartbeat(visit(1, format=2), 0).reason
-    assert membership.heartbeat(visit(1, format=1), 0) is None
-
-
 def test_last_words_wait_for_a_monitor_that_may_restart(membership):
     membership.heartbeat(visit(MONITOR), 0)
     for node in range(4):
