@@ -75,7 +75,7 @@ def test_a_finished_run_is_shown_again_and_reported():
 )
 def test_a_finished_runs_scenario_runs_again(name, engine):
     again = run(f"{name}/scenario.toml", engine=engine, out="again", quiet=True)
-    (measure,) = {"r2", "accuracy"} & again.summary["test"].keys()
+    measure = "r2" if name == "regression" else "accuracy"
     assert again.summary["test"][measure] >= summary(name)["test"][measure] - 0.05
 
 
