@@ -56,6 +56,7 @@ class TrialResult:
     fingerprint: str | None = None
     baseline: Baseline | None = None  # from an engine that keeps the baselines and their curves
     liars: Mask | None = None  # if not only the trial's. They have no estimate and no samples
+    first_losses: Array | None = None  # (steps, N) of `first_loss`; NaN for a step not taken
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from peergrad.agents.spec import AgentSpec, ReportSchedule
-from peergrad.base.arrays import Array, Mask
+from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.base.files import writing
 from peergrad.base.mapped import path_of
 from peergrad.base.records import record
 from peergrad.coordinator.stages import Stage, every_link
 from peergrad.graphs.network import Name, Network
 from peergrad.learning.config import LearningConfig
-from peergrad.learning.samples import Feed, Partition, Table
+from peergrad.learning.samples import FULL, Feed, Partition, Table
 from peergrad.learning.scoring.regret_plan import RegretPlan, plan_regret
 from peergrad.protocol.faults import Fault
 from peergrad.protocol.faults.lies import liars_among
@@ -42,6 +42,8 @@ class Trial:
     class_names: list[str] = field(default_factory=list)
     baselines: bool = True  # whether to learn alone and centralized too
     stages: tuple[Stage, ...] = ()  # if nodes join or retire
+    sites: bool = False  # whether each node is a real site, with rows of its own
+    test_rows: list[Ints] | None = None  # each site's, in `test`
 
     @property
     def number(self) -> int:
@@ -62,6 +64,14 @@ class Trial:
     @cached_property
     def shares(self) -> Array:
         return self.partition.shares
+
+    @cached_property
+    def first_pass_rows(self) -> Ints:
+        """How many rows each node scores before it learns them. Held-out rows make it needless."""
+        shards = self.partition.shards
+        if shards and self.sites and not self.test_rows and self.config.batch_size != FULL:
+            return np.array([len(shard) for shard in shards])
+        return np.zeros(self.network.nodes, dtype=np.int64)
 
     @cached_property
     def liars(self) -> Mask:
