@@ -1,7 +1,7 @@
 """The service that hosts one agent: its port, its way into the run, and its runtime.
 
 Only the source of its samples and the sink of its events differ between an agent that a supervisor
-forks (`serve`, below), one that is started by hand (`SelfSupervision`), and `api.Agent`.
+forks (`serve`, below), one that is started by hand (`fleet/agent.py`), and `api.Agent`.
 """
 
 import logging
@@ -14,9 +14,8 @@ from dataclasses import replace
 import zmq
 
 from peergrad.agents.agent import AgentCore
-from peergrad.agents.encoding_exchange import EncodingExchange
 from peergrad.agents.neighbours import FOREIGN_FRAMES
-from peergrad.agents.runtime import Event, Runtime, Sink, frame_limit
+from peergrad.agents.runtime import Event, Receiver, Runtime, Sink, frame_limit
 from peergrad.agents.spec import AgentSpec, SampleSource, ShardSource
 from peergrad.base.process import beside
 from peergrad.base.records import record
@@ -62,15 +61,15 @@ class AgentService:
         source: SampleSource,
         sink: Sink = lambda _: None,
         owns_loop: bool = True,
-        exchange: EncodingExchange | None = None,
+        intercept: Callable[[Receiver], Receiver] = lambda receive: receive,
     ) -> None:
-        """An `exchange` goes on answering neighbours that come late."""
+        """`intercept` puts a receiver before the agent's, for messages that are not frames."""
         addresses = (contact.address for contact in neighbourhood.contacts)
         contacts = [*map(Contact, addresses, map(self.keys.get, neighbourhood.neighbours))]
         neighbourhood = replace(neighbourhood, contacts=contacts)
         self.agent = agent = AgentCore(spec, neighbourhood, source, self.address, time.monotonic())
         self._sink, limit = sink, frame_limit(spec, neighbourhood.nodes)
-        receive = exchange.before(agent.receive) if exchange else None
+        receive = intercept(agent.receive)
         if hasattr(self, "runtime"):
             self.runtime.close()
         self.runtime = Runtime(

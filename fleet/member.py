@@ -76,8 +76,9 @@ class Member:
         self.rosters = kept_rosters(self.state, keyring)
         self.sockets = Sockets(self._keys)
         coordinator = Contact(access.coordinator.endpoint, keyring and keyring.public.coordinator)
+        earlier = saved.reply if saved else None
         self.client = CoordinatorClient(
-            self.sockets, coordinator, options.wait_s, saved.reply if saved else None, self.rosters
+            self.sockets, coordinator, options.wait_s, earlier, self.rosters, self.remember
         )
         self._enquiry = Enquiry(VERSION, name)
         self._inputs: Digests = {}
@@ -178,10 +179,12 @@ class Member:
             graph=config.graph,
             reached=saved is not None and saved.bound == bound,
         )
-        self.client.remember = lambda reply: self.state.save(
-            "membership",
-            MemberState(self._name, config, reply, bound, address, files, self._inputs),
-        )
+        self._place = bound, address, files
+
+    def remember(self, reply: HeartbeatReply) -> None:
+        """So that it can restart without the coordinator."""
+        state = MemberState(self._name, self.run_config, reply, *self._place, self._inputs)
+        self.state.save("membership", state)
 
     def _files_digest(self) -> str:
         """Equal on hosts that have the same code and data. It says nothing of private data."""

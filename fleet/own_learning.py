@@ -8,7 +8,6 @@ import numpy as np
 
 from peergrad.agents.runtime import frame_limit
 from peergrad.agents.sample_sources import ScoredSource
-from peergrad.agents.saving import AgentState
 from peergrad.agents.spec import AgentSpec, ReportSchedule
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
@@ -19,6 +18,7 @@ from peergrad.data.encoding.fitting import clipper_for, constant_guess
 from peergrad.data.encoding.statistics import Statistics
 from peergrad.data.private import OwnFile, OwnStream
 from peergrad.fleet.member import Member, private_config
+from peergrad.fleet.saving import AgentState
 from peergrad.learning.config import LearningConfig
 from peergrad.protocol.membership import MAX_MESSAGE_BYTES
 from peergrad.scenario.initial import load_initial

@@ -21,7 +21,7 @@ from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.monitor.service import UPDATE_S, MonitorService, Scores
 from peergrad.monitor.statuses import Statuses
 from peergrad.protocol.control import Read
-from peergrad.protocol.coordinator_client import CoordinatorClient
+from peergrad.protocol.coordinator_client import Attendee, CoordinatorClient
 from peergrad.protocol.membership import AgentStatus, HeartbeatReply, Relayed
 from peergrad.protocol.messages import Notice, Ranges, Refusal
 from peergrad.protocol.roster import Roster, Rosters
@@ -66,7 +66,7 @@ class Scoring(Protocol):
     def summary(self, status: Status) -> dict[str, Any]: ...
 
 
-class Recorder:
+class Recorder(Attendee):
     def __init__(
         self,
         service: MonitorService,
@@ -90,9 +90,6 @@ class Recorder:
         self._statuses = self._new_statuses()
         rosters.followers.append(self._follow_change)
         service.run, service.on_word = client.run, self._hear
-        client.standing, client.on_reply = self._standing, self._on_reply
-        client.on_relayed = self._on_relayed
-        client.pause_s = lambda: min(self._statuses.state.pauses_s)
 
     async def run(self) -> dict[str, Any]:
         """The summary."""
@@ -112,7 +109,7 @@ class Recorder:
                 progress = replace(status.progress, node=place)
                 self._statuses.add(replace(status, progress=progress), time.monotonic())
         try:
-            return await beside(self._follow(), self._client.attend(), self._service.listen())
+            return await beside(self._follow(), self._client.attend(self), self._service.listen())
         except asyncio.CancelledError:
             return self._end("interrupted")
 
@@ -196,7 +193,10 @@ class Recorder:
             self._kept = kept
             self._state.save("monitor", kept)
 
-    def _standing(self) -> dict[str, Any]:
+    def heartbeat_pause_s(self) -> float:
+        return min(self._statuses.state.pauses_s)
+
+    def heartbeat_fields(self) -> dict[str, Any]:
         members = self._rosters.latest.members if self._rosters.latest else ()
         unfollowed = [node for node in members if node not in self._places]
         ended = [self._numbers[place] for place in self._statuses.ended if place in self._numbers]
@@ -206,14 +206,14 @@ class Recorder:
             "lacks_encoding": self._scoring.lacks_encoding,
         }
 
-    def _on_reply(self, reply: HeartbeatReply) -> None:
+    def on_reply(self, reply: HeartbeatReply) -> None:
         self._service.run = self._client.run or reply.run
         self._statuses.state.set_faults(reply.steer.faults)
         if reply.faults != self._faults:
             self._faults = reply.faults
             self._save_faults(reply.faults)
 
-    def _on_relayed(self, relayed: Relayed) -> None:
+    def on_relayed(self, relayed: Relayed) -> None:
         if isinstance(request := relayed.message, Read):
             self._read_at = time.monotonic()
             try:

@@ -41,6 +41,24 @@ OBJECTION_S = 1.0  # that a restarted member gives the coordinator, which may be
 Answer = RunConfig | HeartbeatReply | Wait | Refusal | Evicted | Relayed
 
 
+class Attendee:
+    """The process whose place a client keeps. This one has nothing to add, and ignores replies."""
+
+    def heartbeat_fields(self) -> dict[str, Any]:
+        """Those of `Heartbeat` that change."""
+        return {}
+
+    def heartbeat_pause_s(self) -> float:
+        """The time between heartbeats, if nothing is happening."""
+        return 0.0
+
+    def on_reply(self, reply: HeartbeatReply) -> None:
+        pass
+
+    def on_relayed(self, relayed: Relayed) -> None:
+        pass
+
+
 class CoordinatorClient:
     """Call `introduce`, and keep `attend` running while you wait until the run has `started`."""
 
@@ -51,22 +69,17 @@ class CoordinatorClient:
         wait_s: float | None = None,
         earlier: HeartbeatReply | None = None,
         rosters: Rosters | None = None,
+        remember: Callable[[HeartbeatReply], None] = lambda _: None,
     ) -> None:
-        """`earlier` is the last reply that was remembered before a restart."""
+        """The reply that starts the run goes to `remember`, and is `earlier` after a restart."""
         self._sockets, self._coordinator, self._wait_s = sockets, coordinator, wait_s
         self._where = coordinator.address.removeprefix("tcp://")
         self._socket, self._redials = self._dial(), 0  # since the last answer
         self.reply, self._rosters = earlier, rosters
         self.run = earlier.run if earlier else ""  # once it has begun
 
-        # The service that owns this client sets these.
-        self.standing: Callable[[], dict[str, Any]] = dict  # the fields of `Heartbeat` that change
-        self.pause_s: Callable[[], float] = float  # between heartbeats, while nothing happens
+        self._remember, self._attendee = remember, Attendee()
         self._promised_s = 0.0
-        self.on_reply: Callable[[HeartbeatReply], None] = lambda _: None
-        self.on_relayed: Callable[[Relayed], None] = lambda _: None
-        self.remember: Callable[[HeartbeatReply], None] = lambda _: None
-
         self._answered = asyncio.Event()
         self._replied_at: float | None = None
         self._unreached_since: float | None = None
@@ -102,8 +115,9 @@ class CoordinatorClient:
         """`claims` are the further fields of `Heartbeat` that never change."""
         self._own = Heartbeat(node, secrets.token_hex(8), os.uname().nodename, address, **claims)
 
-    async def attend(self) -> None:
+    async def attend(self, attendee: Attendee) -> None:
         """Keep this member's place, for ever."""
+        self._attendee = attendee
         while True:
             if self._redial_if_silent() and self._redials == REDIALS_OF_REFUSAL:
                 await self._warn_if_refused()
@@ -120,7 +134,7 @@ class CoordinatorClient:
             log.warning("%s", trouble(address, OPEN, keyed=True))
 
     def _gap_s(self) -> float:
-        return max(HEARTBEAT_S, min(self._promised_s, self.pause_s()))
+        return max(HEARTBEAT_S, min(self._promised_s, self._attendee.heartbeat_pause_s()))
 
     async def started(self) -> HeartbeatReply:
         """Wait until the run has begun, and this process has its place in it."""
@@ -131,20 +145,21 @@ class CoordinatorClient:
                 async with asyncio.timeout(OBJECTION_S):  # wait_for can swallow a cancellation
                     await self._answered.wait()
         self.run, self._at_work = self.reply.run, True
-        self.remember(self.reply)
+        self._remember(self.reply)
         return self.reply
 
     async def join_once(self, node: int, address: str) -> HeartbeatReply:
         """Under a supervisor, whose launcher has checked its port and sees it live or die."""
         self.introduce(node, address, reached=True)
         try:
-            return await beside(self.started(), self.attend())
+            return await beside(self.started(), self.attend(Attendee()))
         finally:
             self._socket.close()
 
     def send_heartbeat(self) -> None:
-        self._promised_s = self.pause_s()
-        heartbeat = replace(self._own, run=self.run, pause_s=self._promised_s, **self.standing())
+        self._promised_s = self._attendee.heartbeat_pause_s()
+        fields = self._attendee.heartbeat_fields()
+        heartbeat = replace(self._own, run=self.run, pause_s=self._promised_s, **fields)
         heartbeat = replace(heartbeat, reached=heartbeat.reached or self._own.reached)
         if self._rosters:
             heartbeat = replace(heartbeat, roster=self._rosters.number)
@@ -185,10 +200,10 @@ class CoordinatorClient:
                     if answer.roster < rosters.number:  # it has lost its state
                         self.send(rosters.signed)
                 self.reply, self._replied_at, self._refused = answer, time.monotonic(), False
-                self.on_reply(answer)
+                self._attendee.on_reply(answer)
                 self._answered.set()
             case Relayed():
-                self.on_relayed(answer)
+                self._attendee.on_relayed(answer)
             case Wait():
                 self._waiting = True
             case Refusal(reason) if self._at_work:

@@ -9,11 +9,11 @@ import numpy as np
 
 from peergrad.agents.agent import AgentCore
 from peergrad.agents.sample_sources import Flow, ScoredSource, is_useless
-from peergrad.agents.saving import SaveGuard
 from peergrad.agents.spec import SampleSource
 from peergrad.base.arrays import Array
 from peergrad.data.encoding import Encoding
 from peergrad.data.reading.rows import listed
+from peergrad.fleet.saving import SaveGuard
 from peergrad.fleet.serving.rows import RequestEncoder
 from peergrad.learning.model import Model
 from peergrad.results.verdict import never_predicted

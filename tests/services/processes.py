@@ -9,7 +9,7 @@ import numpy as np
 from running import PEERGRAD, until
 
 from peergrad.agents import checkpoints
-from peergrad.agents.saving import AgentState
+from peergrad.fleet.saving import AgentState
 from peergrad.protocol.keyring import Keyring
 from peergrad.protocol.packing import unpack
 

@@ -14,8 +14,8 @@ from services.processes import HEADER, PRIVATE, sales
 NOTING = """
 import os, signal, sys
 from peergrad import cli
-from peergrad.agents import sample_sources, saving
-from peergrad.fleet import start_agent
+from peergrad.agents import sample_sources
+from peergrad.fleet import saving
 saving.SOONEST_SAVE_S, take = 0.05, sample_sources.Backlog.take
 def noting(self, step):
     samples, fresh = take(self, step)

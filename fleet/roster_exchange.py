@@ -9,8 +9,8 @@ import contextlib
 import time
 from dataclasses import replace
 
-from peergrad.agents.encoding_exchange import EncodingExchange
 from peergrad.agents.service import AgentService
+from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.protocol.messages import Contact, Neighbourhood
 from peergrad.protocol.roster import Roster, RosterNote, Rosters
 

@@ -10,7 +10,6 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from peergrad.agents.encoding_exchange import EncodingExchange
 from peergrad.agents.resting import pause_after
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted
@@ -19,6 +18,7 @@ from peergrad.data.encoding.merging import merge
 from peergrad.data.encoding.statistics import Statistics
 from peergrad.data.private import OwnFile, OwnStream
 from peergrad.data.reading.rows import listed
+from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.protocol.membership import Share, Start, Terms
 
 log = logging.getLogger("peergrad.agent")

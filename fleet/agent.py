@@ -1,0 +1,371 @@
+"""A fleet's agent, which does for itself what a launcher does for the agents of `run`.
+
+WAITING ──▶ AGREEING ──▶ LEARNING ──▶ ENDING
+                ▲            │
+                └────────────┘  when the owner extends the encoding
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from peergrad.agents.runtime import Event, frame_limit
+from peergrad.agents.sample_sources import Backlog, SampleCounts, ScoredSource
+from peergrad.agents.service import AgentService
+from peergrad.agents.spec import AgentSpec, SampleSource, ShardSource
+from peergrad.base.errors import InputError, RunError
+from peergrad.base.process import beside
+from peergrad.data.encoding import Encoding
+from peergrad.data.encoding.fitting import fit
+from peergrad.data.encoding.statistics import Statistics
+from peergrad.data.own_data import OwnRows
+from peergrad.experiments.inputs import write_model
+from peergrad.fleet.agreement import Agreement
+from peergrad.fleet.encoding_exchange import EncodingExchange
+from peergrad.fleet.member import Member
+from peergrad.fleet.own_learning import OwnLearning
+from peergrad.fleet.reporting import MonitorLink
+from peergrad.fleet.roster_exchange import RosterExchange
+from peergrad.fleet.saving import AgentState, Saver, save_estimate
+from peergrad.fleet.serving.health import Health, HealthCheck
+from peergrad.protocol.coordinator_client import Attendee
+from peergrad.protocol.membership import ABSENT_S, MAX_MESSAGE_BYTES, HeartbeatReply, Start, Terms
+from peergrad.protocol.messages import Snapshot, Steer
+from peergrad.protocol.roster import MAX_ROSTER_BYTES, Roster
+from peergrad.results.folder import RunFolder
+from peergrad.results.saved_model import as_they_are
+from peergrad.results.trial import Trial
+from peergrad.scenario.initial import load_initial
+from peergrad.scenario.learning import task_of
+
+log = logging.getLogger("peergrad.agent")
+TICK_S = 0.1  # also how old the served model may be
+LOOK_S = 1.0  # between two looks at a stream, before the start
+SHORT_START_S = 3.0  # for neighbours that may well be absent
+SETTLE_S = 1.0  # of mixing, once all data has ended
+FIRST_WORD_S, LONGEST_QUIET_S = 2.0, 3600.0  # between two lines of the log
+
+Prepared = tuple[AgentSpec, SampleSource, Encoding | None]
+Show = Callable[[Health], None]
+
+
+class NodePhase(Enum):
+    WAITING = auto()  # for the coordinator to start the run
+    AGREEING = auto()  # with the neighbours, on the encoding of private data
+    LEARNING = auto()
+    ENDING = auto()  # all data has ended, and the monitor is yet to have the result
+
+
+def _shard_of(trial: Trial, node: int) -> tuple[AgentSpec, SampleSource]:
+    """A node that was added later gets no rows: all are shared out, and the baselines use those."""
+    if node < trial.network.nodes:
+        return trial.agent_spec(node, ""), ShardSource(trial.own_feed(node), trial.config)
+    spec = replace(trial.agent_spec(0, ""), node=node, accounted=False)
+    return spec, ScoredSource(Backlog(trial.config), trial.config, SampleCounts(), 0.0)
+
+
+class FleetNode(Attendee):
+    def __init__(
+        self,
+        member: Member,
+        saved: AgentState,
+        data: OwnRows | None,
+        folder: RunFolder | None,
+        show: Show | None,
+    ) -> None:
+        """`folder` is for its model. `show` is told how it stands, at every tick."""
+        self._member, self._saved, self._folder, self._show = member, saved, folder, show
+        self._phase, self._restarted = NodePhase.WAITING, member.restarted
+        scenario, config, keyring = member.scenario, member.run_config, member.keyring
+        log.info("node %s of %d", member.names[config.node], len(member.names))
+        if scenario.data.is_private != (data is not None):
+            raise InputError(
+                "The scenario's data is private: give --data FILE, or --data - for standard input."
+                if data is None
+                else 'With --data, the scenario needs data.source = "private".'
+            )
+        self._shard: Prepared | None = None
+        self._agreement: Agreement | None = None
+        if data is None:  # only this node's share of the scenario's data is kept
+            trial = (experiment := member.read_shared_data()).trial(0)
+            self._shard = *_shard_of(trial, config.node), experiment.dataset.encoding
+            limit = max(frame_limit(self._shard[0], trial.network.nodes), 2 * MAX_ROSTER_BYTES)
+        else:
+            self._own = data.open(
+                scenario.data, scenario.seed, config.node, saved.sample_counts.position
+            )
+            limit = MAX_MESSAGE_BYTES
+
+        keys = member.keys_of(config.neighbours)
+        monitor_key = keyring.public.monitor if keyring else None
+        self._service = service = AgentService(
+            member.sockets, member.listen_config(), limit, keys, monitor_key, member.names
+        )
+        member.rosters.followers.append(self._follow_roster)
+        member.introduce(service.inbox, service.address)
+        self._learning: OwnLearning | None = None
+        self._monitor = MonitorLink(service, member.client, saved.history)
+        self._exchange = EncodingExchange(member.sockets, config.node, service.address, keys)
+        self._exchange.terms = member.state.load("terms", Terms)
+        self._told_addresses: dict[int, str] = {}
+        if member.client.reply:
+            self.on_reply(member.client.reply)
+        self._exchange.addresses |= saved.addresses
+        self._rosters = RosterExchange(service, self._exchange, member.rosters, config.node)
+        self._exhausted_at, self._steer = math.inf, Steer()
+
+    async def run(self) -> None:
+        answering = self._exchange.answer(self._service.inbox, self._member.keyring is not None)
+        prepared = await beside(self._join(), answering, self._tell_why())
+        while await self._learn(*prepared) and self._learning:
+            self._phase, self._restarted = NodePhase.AGREEING, True
+            prepared = await self._learning.prepare()
+
+    @property
+    def _has_agent(self) -> bool:
+        return self._phase in (NodePhase.LEARNING, NodePhase.ENDING)
+
+    # Between it and the coordinator
+
+    def heartbeat_fields(self) -> dict[str, Any]:
+        if not self._has_agent:
+            return {"reached": self._exchange.reached}
+        agent = self._service.agent
+        return {
+            "reached": self._exchange.reached,
+            "incarnation": agent.spec.incarnation,
+            "state": "done" if self._phase is NodePhase.ENDING else agent.state,
+            "round": agent.round,
+            "seconds": agent.seconds(time.monotonic()),
+            "exhausted": bool(self._rows and self._rows.exhausted),
+        }
+
+    def heartbeat_pause_s(self) -> float:
+        if self._phase is NodePhase.LEARNING:
+            return self._service.agent.pause_s
+        return self._exchange.pause_s
+
+    def on_reply(self, reply: HeartbeatReply) -> None:
+        contacts = zip(reply.neighbourhood.neighbours, reply.neighbourhood.contacts, strict=True)
+        told = {node: contact.address for node, contact in contacts if contact.address}
+        if not self._has_agent:
+            self._exchange.addresses |= told
+            return
+        agent, now = self._service.agent, time.monotonic()
+        # Two neighbours that have both moved can find each other in no other way.
+        moved = dict(told.items() - self._told_addresses.items())
+        self._told_addresses |= moved
+        self._exchange.addresses |= moved
+        for peer in agent.neighbours.peers:
+            if peer.number in moved and (peer.silent or not peer.knows_me):
+                peer.address = moved[peer.number]
+        self._exhausted_at = min(self._exhausted_at, now) if reply.exhausted else math.inf
+        changed = self._monitor.follow(reply.neighbourhood.monitor)
+        if reply.steer != self._steer:
+            self._steer, changed = reply.steer, True
+            self._service.runtime.steer(reply.steer)
+        if changed:
+            agent.rouse(now)
+            self._member.remember(reply)
+
+    def _follow_roster(self, roster: Roster) -> None:
+        self._service.names = roster.names
+        if self._learning and self._has_agent:
+            self._service.agent.schedule.retune(self._learning.config())
+
+    # Waiting and agreeing
+
+    async def _join(self) -> Prepared:
+        member, exchange = self._member, self._exchange
+        reply = await beside(member.client.started(), self._look_at_rows())
+        exchange.run = reply.run
+        if self._shard:
+            return self._shard
+        self._phase, scenario = NodePhase.AGREEING, member.scenario
+        fitting = partial(fit, scenario.data, task_of(scenario))
+        if scenario.data.is_declared:  # the scenario says all, so no statistics are passed
+            exchange.settle(Terms(Statistics().model_dump_json()))
+        node = member.run_config.node
+        self._agreement = Agreement(exchange, node, member.names, fitting, self._own)
+        encoding, pooled = await self._agreement.reach(reply.start or Start())
+        member.state.save("terms", exchange.terms)
+        exchange.shares.clear()
+        self._learning = OwnLearning(member, self._saved, self._own, encoding, pooled)
+        return await self._learning.prepare()
+
+    async def _look_at_rows(self) -> None:
+        """So that a stream with the wrong columns fails without waiting for the start."""
+        while not (self._shard or self._own.final):
+            await asyncio.to_thread(self._own.statistics)
+            await asyncio.sleep(LOOK_S)
+
+    @property
+    def _waiting_for(self) -> str:
+        if self._agreement:
+            return self._agreement.waiting_for
+        if (reply := self._member.client.fresh_reply) is None:
+            return "an answer from the coordinator"
+        return f"{', '.join(reply.awaited)} to join" if reply.awaited else "the run to begin"
+
+    async def _tell_why(self) -> None:
+        """Logs what it waits for: soon after that changes, and ever more rarely."""
+        began = told_at = time.monotonic()
+        told = ""
+        while True:
+            now, reason = time.monotonic(), self._waiting_for
+            if self._show:
+                self._show(Health(reason))
+            gap_s = min(max(FIRST_WORD_S, (now - began) / 10), LONGEST_QUIET_S)
+            if now - told_at >= (gap_s if reason != told else max(5 * gap_s, 60)):
+                told_at, told = now, reason
+                log.info("waiting for %s", reason)
+            await asyncio.sleep(TICK_S)
+
+    # Learning and ending
+
+    async def _learn(
+        self, spec: AgentSpec, source: SampleSource, encoding: Encoding | None
+    ) -> bool:
+        """Whether it is to start again, because the owner has extended the encoding."""
+        member, service, reply = self._member, self._service, self._member.client.reply
+        assert reply
+        spec, initial = self._with_model(spec, encoding)
+        spec = self._continuing(spec, reply)
+        links = self._rosters.first_neighbourhood(reply.neighbourhood, bool(spec.restarted_at))
+        service.start(spec, links, source, self._hear, intercept=self._exchange.before)
+        agent, estimates = service.agent, self._folder.estimates if self._folder else None
+        agent.neighbours.traffic = self._saved.traffic
+        self._source, self._rows = source, source if isinstance(source, ScoredSource) else None
+        self._saver = Saver(agent, source, self._saved, member.state, estimates)
+        self._phase, self._steer = NodePhase.LEARNING, spec.steer
+        agreed = encoding.model_dump_json() if encoding and self._learning else None
+        self._monitor.begin(source, agreed)
+        if self._monitor.follow(reply.neighbourhood.monitor):
+            member.remember(reply)  # the monitor may have come since the last one was kept
+
+        log.info("%s at round %d", "rejoining" if spec.snapshot else "joining", agent.round)
+        try:
+            again = await beside(
+                self._see_through(),
+                service.run(lambda: asyncio.sleep(TICK_S)),  # for its last report to get out
+                self._saver.keep_saving(),
+                self._rosters.keep_up(),
+                self._narrate(),
+                self._keep_showing(initial, encoding or as_they_are(spec.config.model)),
+            )
+        finally:
+            await self._saver.save_last()
+        if again:
+            return True
+        if agent.state == "diverged":
+            raise RunError(
+                f"The estimate diverged in round {agent.round:,}: the step is too long.\n"
+                'Lower algorithm.mu, or set algorithm.step = "auto", and use a fresh --state.'
+            )
+        self._log_progress("finished")
+        return False
+
+    def _with_model(self, spec: AgentSpec, encoding: Encoding | None) -> tuple[AgentSpec, str]:
+        """Readies the model's folder. Also gives its estimate's origin, as algorithm.initial."""
+        member, own, folder = self._member, self._learning, self._folder
+        if own:
+            spec = replace(spec, config=own.config())
+        if roster := member.rosters.latest:
+            spec = replace(spec, laplacian_radius=roster.laplacian_radius)
+        model, config = spec.config.model, member.run_config
+        initial = member.scenario.algorithm.initial
+        if spec.extensions and self._saved.snapshot and self._saved.sample_counts.rows:
+            initial = "saved"
+        if folder:
+            if member.restarted and not self._saved.snapshot:
+                with contextlib.suppress(InputError):  # it has no saved model that fits
+                    weights = load_initial(str(folder.estimates), 1, model).estimates(0, 0)
+                    if not np.allclose(weights, spec.initial):
+                        spec, initial = replace(spec, initial=weights.ravel()), "saved"
+            write_model(folder, model, encoding, [member.names[config.node]])
+            if own and own.carried is not None:
+                save_estimate(folder.estimates, own.carried)
+        return spec, initial
+
+    def _continuing(self, spec: AgentSpec, reply: HeartbeatReply) -> AgentSpec:
+        start, saved, snapshot = reply.start or Start(), self._saved, self._saved.snapshot
+        spec = replace(spec, run=reply.run, steer=reply.steer)
+        if start.late or self._restarted or not start.complete:
+            spec = replace(spec, start_patience_s=SHORT_START_S)
+        if not (start.late or self._restarted):
+            return spec
+        seconds = max(reply.seconds, snapshot.seconds if snapshot else 0.0)
+        if snapshot:  # its links may have changed, and their state ends with the incarnation anyway
+            state = {name: own for name, own in snapshot.state.items() if name.startswith("node.")}
+            snapshot = replace(snapshot, seconds=seconds, state=state)
+        return replace(
+            spec,
+            # The clock stands in when neither this host nor the coordinator remembers.
+            incarnation=max(saved.incarnation + 1, reply.incarnation + 1, int(time.time())),
+            restarted_at=(snapshot.round if snapshot else 0, seconds),
+            snapshot=snapshot,
+        )
+
+    def _hear(self, event: Event) -> None:
+        self._saver.checkpoint_due |= isinstance(event, Snapshot)
+        self._monitor.hear(event)
+
+    async def _see_through(self) -> bool:
+        agent = self._service.agent
+        while agent.state not in ("done", "diverged") and self._phase is NodePhase.LEARNING:
+            if self._learning and self._learning.is_outdated():
+                return True
+            if self._rows and self._rows.arrivals.failure:
+                raise self._rows.arrivals.failure
+            self._monitor.tell_if_due()
+            await asyncio.sleep(TICK_S)
+            if time.monotonic() - self._exhausted_at > SETTLE_S:
+                self._service.runtime.stop()
+                self._phase = NodePhase.ENDING
+        self._member.client.send_heartbeat()
+        await self._monitor.tell_last("done" if self._phase is NodePhase.ENDING else agent.state)
+        # A neighbour that is still learning may restart, and start warm from this estimate.
+        while agent.state == "done" and any(
+            peer.phase != "done" and time.monotonic() - peer.heard_at < ABSENT_S
+            for peer in agent.neighbours.peers
+        ):
+            await asyncio.sleep(TICK_S)
+        self._saved.finished = agent.state != "diverged"
+        return False
+
+    async def _keep_showing(self, initial: str, encoding: Encoding) -> None:
+        check = HealthCheck(self._source, initial)
+        while self._show:
+            warnings = self._learning.drift.warnings if self._learning else ()
+            self._show(check.of(self._service.agent, encoding, self._member.names, warnings))
+            await asyncio.sleep(TICK_S)
+
+    async def _narrate(self) -> None:
+        quiet_s, rows = FIRST_WORD_S, self._rows
+        while True:
+            await asyncio.sleep(quiet_s := min(2 * quiet_s, LONGEST_QUIET_S))
+            self._exchange.hang_up()
+            if self._phase is NodePhase.ENDING:
+                self._log_progress("waiting for the monitor")
+            elif rows and rows.exhausted:
+                self._log_progress("waiting for the others' data to end")
+            elif rows and rows.flow != "arriving":
+                self._log_progress(f"no rows for {rows.idle_s:,.0f} s")
+            else:
+                self._log_progress(self._service.agent.state)
+
+    def _log_progress(self, what: str) -> None:
+        scores = "".join(
+            f", {name} {value:{',' if isinstance(value, int) else '.4g'}}"
+            for name, value in self._source.scores().items()
+        )
+        log.info("round %d: %s%s", self._service.agent.round, what, scores)
