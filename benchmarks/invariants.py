@@ -9,21 +9,32 @@ from typing import ClassVar
 import networkx as nx
 import numpy as np
 
-from benchmarks.search_cases import LONG
 from peergrad.agents.agent import AgentCore
 from peergrad.agents.peer import Peer
 from peergrad.base.arrays import Array
 from peergrad.experiments.engines.sim import Simulation
-from peergrad.graphs import spectrum
 from peergrad.learning.algorithms.base import Inbox, Tick
 from peergrad.results.scoring import Status
 
 ROUNDING = 1e-9
 FLOAT32_ROUNDING = 1e-5
 RECENT_EXCHANGES = 10
-BEHIND = "behind"  # an event: by its own count of rounds, a node is still under a fault
-RETURNS = {BEHIND, "caught-up", "joined", "rejoined", "resumed", "neighbour-back"}
-Event = tuple[str, int]  # its name and round
+#: The least share of the seeds on which each check must run, for the search to mean anything.
+SHARES = {
+    "finite estimates": 1.0,
+    "termination": 1.0,
+    "bounded queues": 1.0,
+    "no frame is left over": 0.85,
+    "members and links": 0.3,
+    "weights sum to 1": 0.04,
+    "ledger identity": 0.28,
+    "ledger identity in float32": 0.05,
+    "ledgers cancel": 0.1,
+    "every link is in use": 0.75,
+    "the nodes agree": 0.8,
+    "the nodes agree among liars": 0.07,
+    "the nodes agree in float32": 0.15,
+}
 
 
 class ViolationError(Exception):
@@ -35,9 +46,11 @@ class ViolationError(Exception):
 class Checker:
     name: ClassVar[str]
 
-    def __init__(self, simulation: Simulation, events: list[Event]) -> None:
-        self.simulation, self.config = simulation, simulation.trial.config
-        trial, self.events = simulation.trial, events
+    def __init__(self, simulation: Simulation, calm: bool, ran: set[str]) -> None:
+        """`calm` is whether the scenario ends in one. Each check that runs is added to `ran`."""
+        self.simulation, self.calm, self.ran = simulation, calm, ran
+        trial = simulation.trial
+        self.config, self.narrow = trial.config, trial.config.model.precision == "float32"
         retired = {k for fault in trial.faults if fault.kind == "retire" for k in fault.nodes or ()}
         self.members = [node not in retired for node in range(trial.network.nodes)]  # at the end
 
@@ -51,24 +64,9 @@ class Checker:
         """After the calm."""
 
     @property
-    def end_together(self) -> bool:
-        """A node that allows for liars takes no round from one neighbour, so it may stay behind."""
-        return not self.config.algorithm.tolerated_liars
-
-    @property
     def agents(self) -> dict[int, AgentCore]:
         """Of the members. One that retires in a pause, with its neighbours, is never told."""
         return {node: own for node, own in self.simulation.agents.items() if self.members[node]}
-
-    @property
-    def calm_since(self) -> int:
-        return self.config.rounds - RECENT_EXCHANGES * self.config.local_steps
-
-    @property
-    def had_calm(self) -> bool:
-        """A node that is cut off goes on alone. If it ends so, others skip the calm to join it."""
-        late = {event for event, round_ in self.events if round_ >= self.calm_since}
-        return self.end_together and not late & RETURNS
 
     def fail(self, detail: str) -> None:
         raise ViolationError(self.name, f"{detail}, at {self.simulation.now:.3f} s")
@@ -95,7 +93,7 @@ class Books:
     def adapt(self, tick: Tick) -> None:
         w = self._learner.node.w
         if self._expected is None:
-            self._expected = w.copy()
+            self._expected = w.astype(np.float64)
         self._write_off()
         self._expected -= tick.mu * tick.gradient(w)
         self._adapt(tick)
@@ -118,6 +116,11 @@ class Books:
                 self._expected -= balance
         self._booked = present
 
+    @property
+    def has_turned_a_page(self) -> bool:
+        """In float32 a total starts again from zero after 256 flows, which few seeds reach."""
+        return bool(np.any(getattr(self._learner.links, "turns", 0)))
+
     def error(self) -> float:
         if self._expected is None:
             return 0.0
@@ -129,8 +132,8 @@ class Ledger(Checker):
 
     name = "ledger identity"
 
-    def __init__(self, simulation: Simulation, events: list[Event]) -> None:
-        super().__init__(simulation, events)
+    def __init__(self, simulation: Simulation, calm: bool, ran: set[str]) -> None:
+        super().__init__(simulation, calm, ran)
         self._books: dict[int, Books] = {}
 
     def meet(self, agent: AgentCore) -> None:
@@ -138,13 +141,18 @@ class Ledger(Checker):
             self._books[agent.spec.node] = Books(agent)
 
     def look(self) -> None:
+        if any(books.has_turned_a_page for books in self._books.values()):
+            self._books.clear()
         for node, books in self._books.items():
-            if (error := books.error()) > ROUNDING:
+            self.ran.add(self.name)
+            if self.narrow:
+                self.ran.add(f"{self.name} in float32")
+            if (error := books.error()) > (FLOAT32_ROUNDING if self.narrow else ROUNDING):
                 self.fail(f"node {node} is off by {error:.3g}")
 
     def finish(self, status: Status) -> None:
         mixing = self.simulation.trial.network.mixing
-        if not (self.config.lockstep and self.had_calm) or (mixing and mixing.changes):
+        if not (self.config.lockstep and self.calm) or (mixing and mixing.changes):
             return
         ends = {
             (node, peer.number): books.balances[peer.link]
@@ -153,6 +161,7 @@ class Ledger(Checker):
             for peer in self.simulation.agents[node].neighbours.peers
         }
         for (near, far), balance in ends.items():
+            self.ran.add("ledgers cancel")
             error = abs(balance + ends[far, near]).max()
             if error > (FLOAT32_ROUNDING if self.config.float32 else ROUNDING):
                 self.fail(f"the ends of {near}-{far} differ by {error:.3g}")
@@ -190,7 +199,8 @@ class Weights(Checker):
             mixed = np.array([node.w, *heard.values()])
             combine(inbox, tick, count)
             outside = np.maximum(mixed.min(axis=0) - node.w, node.w - mixed.max(axis=0)).max()
-            if outside > ROUNDING:
+            self.ran.add(self.name)
+            if outside > (FLOAT32_ROUNDING if self.narrow else ROUNDING):
                 self.fail(f"node {agent.spec.node} is {outside:.3g} outside what it mixed")
 
         return watched
@@ -202,6 +212,7 @@ class Finite(Checker):
     LARGEST_UNRELIABLE = 1e6  # for an algorithm that warns of faults, whose errors grow for ever
 
     def look(self) -> None:
+        self.ran.add(self.name)
         bound = self.LARGEST_UNRELIABLE if self.config.algorithm.fault_warning else self.LARGEST
         for node, agent in self.simulation.agents.items():
             if not (largest := abs(agent.estimate).max()) < bound:
@@ -215,12 +226,14 @@ class Queues(Checker):
     FRAMES_PER_LINK = 8
 
     def look(self) -> None:
+        self.ran.add(self.name)
         links = 2 * self.simulation.trial.every_link.edges
         if (frames := self.simulation.in_flight) > self.FRAMES_PER_LINK * links:
             self.fail(f"{frames} frames are on {links} links")
 
     def finish(self, status: Status) -> None:
-        for node, agent in self.agents.items() if self.had_calm else ():
+        for node, agent in self.agents.items() if self.calm else ():
+            self.ran.add("no frame is left over")
             for peer in agent.neighbours.peers:
                 kept = sum(due < agent.schedule.turn for due, _ in peer.waiting)
                 if kept > self.FRAMES_PER_LINK:
@@ -237,6 +250,7 @@ class Termination(Checker):
             self.fail(f"the nodes are {self.simulation.state.standings}")
 
     def finish(self, status: Status) -> None:
+        self.ran.add(self.name)
         standings = self.simulation.state.standings
         wanted = [("done",) if stays else ("down", "paused") for stays in self.members]
         if any(own not in allowed for own, allowed in zip(standings, wanted, strict=True)):
@@ -251,6 +265,7 @@ class Members(Checker):
     def finish(self, status: Status) -> None:
         if not self.simulation.trial.stages:
             return
+        self.ran.add(self.name)
         graph = nx.DiGraph()
         for node, agent in self.agents.items():
             graph.add_node(node)
@@ -264,36 +279,45 @@ class Members(Checker):
             self.fail(f"the links are {[*graph.edges.data('weight')]}")
 
 
-class Agreement(Checker):
-    """Every link is in use again, and the nodes are as close as their last steps allow."""
-
-    name = "agreement after healing"
-    GRADIENT = 10.0  # above the mean length of one, on the search's data
-    LEFT_OF_STORM = 0.02  # nodes that never meet end about 0.5 apart
-    #: The rest keep a fault's error for ever, drop links on purpose, or use few in a round.
-    HEALING = ("flow-diffusion", "diffusion", "consensus", "push-sum", "sparse-flow")
+class LinksInUse(Checker):
+    name = "every link is in use"
 
     def finish(self, status: Status) -> None:
-        config, trial, agents = self.config, self.simulation.trial, self.agents
-        if not self.had_calm or config.algorithm_name == "gossip":
-            return
-        changing = trial.network.mixing and trial.network.mixing.changes
-        for node, agent in () if changing else agents.items():
+        config, mixing = self.config, self.simulation.trial.network.mixing
+        if not self.calm or config.algorithm_name == "gossip" or (mixing and mixing.changes):
+            return  # those two use only some links in a round
+        self.ran.add(self.name)
+        since = config.rounds - RECENT_EXCHANGES * config.local_steps
+        for node, agent in self.agents.items():
             for peer in agent.neighbours.peers:
-                if peer.sends and peer.used_round < self.calm_since:
+                if peer.sends and peer.used_round < since:
                     self.fail(f"node {node} last used {peer.number} in round {peer.used_round}")
-        if config.algorithm_name not in self.HEALING or changing or config.rounds < sum(LONG):
+
+
+class Agreement(Checker):
+    name = "the nodes agree"
+    FURTHEST = 0.02  # from their mean; nodes that never meet end about 0.5 from it
+
+    def finish(self, status: Status) -> None:
+        if not self.calm or self._copies_may_differ:
             return
-        if config.algorithm_name == "sparse-flow" and any(f.kind == "lie" for f in trial.faults):
-            return  # a lie leaves the two ends of a link with different references
-        estimates = np.array([agent.estimate for agent in agents.values()])
+        self.ran.add(self.name)
+        if self.config.algorithm.tolerated_liars:
+            self.ran.add(f"{self.name} among liars")
+        if self.narrow:
+            self.ran.add(f"{self.name} in float32")
+        estimates = np.array([agent.estimate for agent in self.agents.values()])
         spread = np.linalg.norm(estimates - estimates.mean(axis=0), axis=1).max()
-        gap = 1 - spectrum.second_eigenvalue(trial.network)
-        if trial.stages:  # at worst, a path of them all
-            gap = (2 - 2 * np.cos(np.pi / trial.network.nodes)) / 3
-        drift = config.local_steps * config.step(config.rounds) * self.GRADIENT / gap
-        if spread > drift + self.LEFT_OF_STORM:
+        if not spread <= self.FURTHEST:
             self.fail(f"a node is {spread:.3g} from the mean")
 
+    @property
+    def _copies_may_differ(self) -> bool:
+        """These two send changes to a copy, which stays wrong once it has been made wrong."""
+        kinds = {fault.kind for fault in self.simulation.trial.faults}
+        if self.config.algorithm_name == "choco":
+            return bool(kinds - {"slow", "duplicate"})
+        return self.config.algorithm_name == "sparse-flow" and "lie" in kinds
 
-CHECKERS = (Finite, Termination, Members, Queues, Weights, Agreement, Ledger)
+
+CHECKERS = (Finite, Termination, Members, Queues, Weights, LinksInUse, Agreement, Ledger)

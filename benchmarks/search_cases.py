@@ -1,23 +1,29 @@
 """A seed's scenario for the search: a small graph, a storm of faults, and then calm.
 
-Most seeds are short, since faults mostly meet at their starts and ends. Every `LONG_EVERY`th
-outlasts the windows of the algorithms, and is calm for long enough to agree closely.
+Most storms are short, since faults mostly meet at their starts and ends. Every `LONG_EVERY`th
+outlasts the windows of the algorithms. The calm is part of the scenario, so nothing that the agents
+do can excuse them from agreeing. Every `ABRUPT_EVERY`th seed has none: it ends while nodes are
+still coming back, which is where a run is likeliest to hang.
 """
 
 from random import Random
 from typing import Any, get_args
 
+from peergrad.agents.spec import AgentSpec
 from peergrad.learning.algorithms import ALGORITHMS
 from peergrad.protocol.faults import fault_kinds
 from peergrad.protocol.faults.lies import Attack
 from peergrad.protocol.faults.members import EARLIEST_JOIN
+from peergrad.scenario import Scenario
 
 Keys = dict[str, Any]
 
-LONG_EVERY = 25
+LONG_EVERY, ABRUPT_EVERY = 25, 12
 #: The round by which every fault has ended, a multiple of each `local_steps`; then exchanges.
 LONG, SHORT = (78, 100), (18, 14)
+CALM_S = 6.0  # longer than an agent's first deadline, and its wait for a new link
 GRAPHS = ("ring", "path", "star", "complete", "random", "geometric")
+SLOW_MIXERS = ("gossip", "extra", "exact-diffusion", "nids")
 OWN_KEYS: dict[str, dict[str, list[Any]]] = {
     "flow-diffusion": {"bridge": [True, True, True, False]},
     "diffusion": {"missing": ["fold", "renormalize", "stale"]},
@@ -28,6 +34,46 @@ OWN_KEYS: dict[str, dict[str, list[Any]]] = {
 
 
 def random_scenario(seed: int) -> Keys:
+    keys = abrupt_scenario(seed)
+    return keys if seed % ABRUPT_EVERY == ABRUPT_EVERY - 1 else with_calm(keys)
+
+
+def has_calm(scenario: Scenario) -> bool:
+    return any(fault.kind == "slow" and fault.end is None for fault in scenario.faults)
+
+
+def with_calm(keys: Keys) -> Keys:
+    """The same storm, and then enough time to recover and enough exchanges to agree.
+
+    Every node slows down when the storm is over. At the storm's pace, one that had given up on its
+    neighbours would use up the calm's rounds within one of their deadlines.
+    """
+    draw, algorithm, graph = Random(f"calm {keys['seed']}"), keys["algorithm"], keys["graph"]
+    needs = ALGORITHMS[algorithm["name"]]()
+    liars, kinds = needs.tolerated_liars, [fault["kind"] for fault in keys["faults"]]
+    # It takes two to agree. Among f liars it takes 3 f + 1, who all hear each other.
+    nodes = max(graph["nodes"], max(2, 3 * liars + 1) + kinds.count("retire"))
+    graph = ({"kind": "complete"} if liars else graph) | {"nodes": nodes}
+    storm_rounds, exchanges = SHORT if keys["seed"] % LONG_EVERY else LONG
+    mixing, calm_s = 16 if liars else 2 * nodes**2, CALM_S  # a path, the slowest, needs about N²
+    if algorithm["name"] in SLOW_MIXERS or "schedule" in graph:
+        mixing *= 3
+    if liars and {"crash", "join"} & {*kinds}:  # a node may wait for estimates that nobody has
+        mixing, calm_s = 3 * mixing, 2 * AgentSpec.start_patience_s
+    calm_rounds = max(exchanges, SHORT[1] + mixing) * algorithm["local_steps"]
+    calm = {"kind": "slow", "nodes": [*range(nodes)], "start": storm_rounds}
+    calm["factor"] = keys["pace"] * calm_s / calm_rounds
+    narrow = draw.random() < 0.3 and not needs.needs_float64
+    return keys | {
+        "rounds": storm_rounds + calm_rounds,
+        "graph": graph,
+        "model": keys["model"] | {"precision": "float32" if narrow else "float64"},
+        "algorithm": algorithm | {"mu": 2.0, "offset": 5} | ({"wire": "float32"} if narrow else {}),
+        "faults": [*keys["faults"], calm],
+    }
+
+
+def abrupt_scenario(seed: int) -> Keys:
     """The step falls as 1/i², so that what disagreement is left at the end isn't noise."""
     draw, long = Random(seed), seed % LONG_EVERY == 0
     storm_rounds, calm = LONG if long else SHORT

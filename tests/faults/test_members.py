@@ -7,7 +7,7 @@ import pytest
 from running import estimates, events, run_here, until
 from simulating import SMALL, batched, simulate, small_trial
 
-from benchmarks.search_cases import random_scenario
+from benchmarks.search_cases import abrupt_scenario
 from peergrad.base.errors import InputError
 from peergrad.experiments.runner import Run
 from peergrad.learning.algorithms import ALGORITHMS
@@ -127,5 +127,5 @@ def test_an_order_neither_makes_nor_heals_one():
 
 
 def test_a_node_that_retires_in_a_pause_is_not_scored_even_if_nobody_told_it():
-    result, _ = simulate(prepare(scenario_from(random_scenario(10984))).trial(0))
+    result, _ = simulate(prepare(scenario_from(abrupt_scenario(10984))).trial(0))
     assert np.isnan(result.estimates[:, 0]).tolist() == [False, True, False, True, True]
