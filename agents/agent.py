@@ -15,7 +15,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from peergrad.agents.calm import Received, Wire, is_calm, run_calmly
 from peergrad.agents.handshake import Handshake
 from peergrad.agents.neighbours import Neighbours
 from peergrad.agents.peer import Peer
@@ -161,32 +160,6 @@ class AgentCore:
         if self.state == "learning" and not schedule.awaited:
             wake_at = now if schedule.open else min(wake_at, step_at)
         self.wake_at = wake_at
-
-    @property
-    def calm(self) -> bool:
-        """Whether a round is open, and the next ones need no decision: see `run_calmly`."""
-        schedule, pacing = self.schedule, self._pacing
-        return (
-            isinstance(schedule, LockStepSchedule)
-            and schedule.open is not None
-            and schedule.round < min(self._next_mark, self._next_checkpoint)
-            and self._config.local_steps == 1
-            and not (self._rest or self._stages)
-            and pacing.is_free
-            and is_calm(schedule, self.neighbours)
-        )
-
-    def run_calmly(self, wire: Wire, until: float) -> Received | None:
-        """While it is `calm`, in the place of `receive` and `advance`, for a host that can wait.
-
-        It ends when anything else is due. Then hand in the frame that it gives, and `advance`.
-        """
-        assert isinstance(self.schedule, LockStepSchedule)
-        last, until = min(self._next_mark, self._next_checkpoint), min(until, self._upkeep_at)
-        unused = run_calmly(self.schedule, self.neighbours, wire, last, until)
-        if not self.schedule.open:
-            self._enter("diverged", wire.clock())
-        return unused
 
     def _try_to_begin(self, now: float) -> None:
         if self._stages and self._stages.awaits_offers(now):

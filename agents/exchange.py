@@ -10,40 +10,30 @@ from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec
 from peergrad.base.arrays import Ints
 from peergrad.learning.algorithms.base import Inbox, Tick
-from peergrad.learning.learner import ZERO
-from peergrad.learning.unrolled import UnrolledLearner, column
+from peergrad.learning.learner import ZERO, Learner
 from peergrad.protocol.faults.lies import Liars
 from peergrad.protocol.frames import Codec, Estimate
 from peergrad.protocol.packing import Bytes
 
 
 class Exchange:
-    def __init__(self, spec: AgentSpec, nodes: int, learner: UnrolledLearner) -> None:
+    def __init__(self, spec: AgentSpec, nodes: int, learner: Learner) -> None:
         config = spec.config
         self._spec, self._learner, self._payloads = spec, learner, config.payloads
         run = f"{spec.run}+{spec.extensions}" if spec.extensions else spec.run
         self.codec = Codec.of(run, config, nodes)
         self.liars = Liars((), spec.seed, spec.trial, np.array([spec.node]), learner)
         self._serial = 0
-        self._raw = self.codec.raw and not self._payloads[0].when
-        self._per_link = self._payloads[0].per_link
         zeros = np.zeros(config.model.size, config.model.dtype)
         self._nothing = [
             Estimate(0, 0, 0, 0, 0, [zeros] * len(each.vectors), None, [0.0] * len(each.counts))
             for each in self._payloads
         ]
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether a round has one estimate for every link, and nothing in it is converted."""
-        return self._raw and self._learner.unrolled and not self.liars.named
-
     def frames(
         self, peers: list[Peer], round_: int, exchange: int, step_counts: Ints | None
     ) -> list[tuple[Peer, Bytes]]:
         """This exchange's estimate for each neighbour that is to get one."""
-        if self.is_plain:
-            return self.plain_frames(peers, round_, step_counts)
         spec, payload, learner = self._spec, self._payloads[exchange], self._learner
         vectors, counts, when = learner.outgoing(payload)
         if self.liars.lying:
@@ -76,36 +66,12 @@ class Exchange:
             frames.append((peer, data))
         return frames
 
-    def plain_frames(
-        self, peers: list[Peer], round_: int, step_counts: Ints | None
-    ) -> list[tuple[Peer, Bytes]]:
-        """The same, while it `is_plain`."""
-        spec, frames, addressee = self._spec, [], 0
-        serial = self._serial = self._serial + 1
-        written = self._learner.written(b"" if step_counts is None else step_counts.tobytes())
-        data: Bytes = b""
-        for peer in peers:
-            if peer.incarnation:
-                if self._per_link or peer.incarnation != addressee:
-                    addressee, (counts, body) = peer.incarnation, written[peer.link]
-                    data = self.codec.encode_raw(
-                        spec.node, spec.incarnation, addressee, serial, round_, counts, body
-                    )
-                frames.append((peer, data))
-        return frames
-
     def combine(self, peers: list[Peer], turn: int, round_: int, tick: Tick, count: int) -> None:
         """Have the learner end an exchange with what is due from every neighbour."""
         exchange, learner = tick.exchange, self._learner
         every_frame = self._payloads[exchange].every_frame
         layers = [*zip_longest(*(p.due(turn, exchange) for p in peers))] if every_frame else ()
-        taken: Any = []
-        for peer in peers:
-            taken.append(peer.take(turn, exchange))
-        if learner.unrolled and not self.liars.watching:
-            learner.combine(taken, tick, count)
-            return
-        inbox = self._inbox(taken, turn, exchange)
+        inbox = self._inbox([peer.take(turn, exchange) for peer in peers], turn, exchange)
         if every_frame:
             frames = tuple(self._inbox(layer, turn, exchange) for layer in layers)
             inbox = Inbox(**vars(inbox) | {"frames": frames})
@@ -114,7 +80,7 @@ class Exchange:
         if not tick.lockstep:
             lags = [max(round_ - peer.used_round, 0) for peer in peers]
             inbox.lag = np.array(lags, dtype=np.float64)[:, None]
-        learner.combine(taken if learner.unrolled else inbox, tick, count)
+        learner.combine(inbox, tick, count)
 
     def _inbox(self, estimates: Sequence[Estimate | None], turn: int, exchange: int) -> Inbox:
         payload, nothing = self._payloads[exchange], self._nothing[exchange]
@@ -133,18 +99,23 @@ class Exchange:
         if missing:
             inbox.heard = np.array([[estimate is not nothing] for estimate in taken])
         if late and self._spec.config.lockstep:
-            inbox.age = column([0 if own is nothing else turn - own.round for own in taken])
+            inbox.age = _column([0 if own is nothing else turn - own.round for own in taken])
         values = inbox.__dict__
         for place, name in enumerate(payload.vectors):
             values[name] = np.array([estimate.vectors[place] for estimate in taken])
         for place, name in enumerate(payload.counts):
-            values[name] = column([estimate.counts[place] for estimate in taken])
+            values[name] = _column([estimate.counts[place] for estimate in taken])
         return inbox
 
 
+def _column(numbers: Sequence[float]) -> Any:
+    """One number for each link; a scalar, which is far cheaper to work with, if all are equal."""
+    if numbers.count(numbers[0]) == len(numbers):
+        return np.float64(numbers[0])
+    return np.array(numbers, dtype=np.float64)[:, None]
+
+
 def _at(count: Any, link: int) -> float:
-    if type(count) is tuple:
-        return count[link]  # type: ignore[no-any-return]
     if type(count) is np.ndarray:
         return float(count[link, 0] if count.ndim == 2 else count.item())
     return float(count)

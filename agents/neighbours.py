@@ -12,6 +12,7 @@ The rules that it keeps:
 import math
 from collections.abc import Callable, Container
 from dataclasses import replace
+from statistics import median_low
 
 import numpy as np
 
@@ -106,12 +107,11 @@ class Neighbours:
             return None
         if not self._liars:
             return offers[-1]
-        middle = (len(offers) - 1) // 2
         return replace(
             offers[0],
             vectors=list(np.median([offer.vectors for offer in offers], axis=0)),
-            round=sorted(offer.round for offer in offers)[middle],
-            seconds=sorted(offer.seconds for offer in offers)[middle],
+            round=median_low(offer.round for offer in offers),
+            seconds=median_low(offer.seconds for offer in offers),
         )
 
     @property
@@ -151,8 +151,7 @@ class Neighbours:
         restarted, self.restarted = self.restarted, set()
         return np.array([[peer in restarted] for peer in self.peers])
 
-    def receive(self, data: Bytes, now: float, key: str | None = None) -> bool:
-        """True if the frame was only put aside, so that nothing falls due because of it."""
+    def receive(self, data: Bytes, now: float, key: str | None = None) -> None:
         try:
             frame = self._codec.decode(data)
         except MalformedError as error:
@@ -161,44 +160,8 @@ class Neighbours:
             if self._foreign == self._notice_foreign_at:
                 self._notice_foreign_at *= 10
                 self._notice(FOREIGN_FRAMES, None)
-            return False
-        peer, round_ = self.by_number.get(frame.sender), frame.round
-        # Nearly every frame is the next estimate of a neighbour in good standing, with no fault
-        # about. For those, this is all that `_admit` would do.
-        if (
-            peer
-            and type(frame) is Estimate
-            and frame.serial == peer.newest + 1
-            and frame.incarnation == peer.incarnation
-            and frame.addressee == self.incarnation
-            and key == peer.key
-            and peer.closed <= round_ <= self._last_round
-            and (self.lossy or round_ <= peer.closed + self._local_steps)
-            and (peer.phase == "learning" and peer.knows_me and peer.sends)
-            and not (peer.silent or self.paused or self.injector.active_faults)
-            and frame.counts is not None
-            and len(peer.waiting) < peer.capacity
-        ):
-            schedule = self._schedule
-            due, lateness = schedule.due(round_, 0)
-            if not lateness:
-                peer.waiting.append((due, frame))
-                peer.newest = frame.serial
-                peer.newest_round = peer.closed = round_
-                peer.heard_at = peer.delivered_at = now
-                peer.delivered += 1
-                peer.bytes += len(data)
-                self.traffic.delivered += 1
-                if round_ > self.furthest:
-                    self._shows(peer, round_)
-                schedule.heard(peer, frame)
-                return not schedule.open or bool(schedule.awaited)
-        self._admit(peer, frame, data, now, key)
-        return False
-
-    def _admit(
-        self, peer: Peer | None, frame: Estimate | Hello, data: Bytes, now: float, key: str | None
-    ) -> None:
+            return
+        peer = self.by_number.get(frame.sender)
         if peer is None and self.planned.get(frame.sender, "") == key:
             if isinstance(frame, Hello) and frame.address.startswith(_SCHEMES):
                 self.planned_addresses[frame.sender] = frame.address
@@ -231,20 +194,6 @@ class Neighbours:
     def _see(self, frame: Estimate | Hello) -> None:
         if self.paused or self.epoch is None:
             self.seen_idle = max(self.seen_idle, frame.round)
-
-    @property
-    def undisturbed(self) -> bool:
-        """No fault is about, no frame was lost, and every neighbour can be taken at its word."""
-        faults = self.injector.active_faults or self.injector.next_release < math.inf
-        return not (faults or self.lossy or self._liars or self.restarted or self.asking)
-
-    def count_in(self, peer: Peer, estimates: int, now: float) -> None:
-        """So many more came in lock-step, in order and on time, up to `peer.newest`."""
-        peer.closed = peer.closed_slot = peer.newest_round
-        peer.heard_at = peer.delivered_at = now
-        peer.delivered += estimates
-        self.traffic.delivered += estimates
-        self.furthest = max(self.furthest, peer.closed)
 
     def release(self, now: float) -> None:
         """Let in the frames whose delay is over."""

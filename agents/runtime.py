@@ -16,7 +16,6 @@ import zmq
 import zmq.backend
 
 from peergrad.agents.agent import AgentCore
-from peergrad.agents.calm import Received, Wire
 from peergrad.agents.outages import Outages
 from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec
@@ -39,14 +38,14 @@ SHORTEST_BURST_S, LONGEST_BURST_S, WAITS_IN_A_BURST = 0.05, 0.25, 25
 SHARED_BURST_S = 0.002  # on a loop that has other work
 SUBSCRIPTION_S = 1.0  # at most, since the monitor may be dead
 FRAMES_PER_DRAIN = 256  # a flood must not keep an agent from stepping
-_BLOCK_MS, _CALM_BLOCK_MS = 10, 100
+_BLOCK_MS, _STEADY_BLOCK_MS = 10, 100
 _NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
 _NO_LINK = ("", None)
 _send: Callable[..., object] = zmq.backend.Socket.send  # without the wrapper for draft socket types
 
 Event = Progress | Notice | Snapshot
 Sink = Callable[[Event], None]  # it must not block
-Receiver = Callable[[Bytes, float, str | None], object]  # a frame, the time, and the sender's key
+Receiver = Callable[[Bytes, float, str | None], None]  # a frame, the time, and the sender's key
 
 
 def frame_limit(spec: AgentSpec, nodes: int) -> int:
@@ -81,7 +80,6 @@ class Runtime:
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._block_ms = 0
-        self._wire = Wire(self._receive, self._post, time.monotonic)
 
     def report_to(self, monitor: Contact | None) -> None:
         if self._monitor:
@@ -160,8 +158,8 @@ class Runtime:
     def _burst(self) -> None:
         agent, neighbours, clock = self.agent, self.agent.neighbours, time.monotonic
         # Waiting on the socket may overrun `wake_at`, which only delays and probes would mind.
-        calm = not (neighbours.lossy or neighbours.injector.active_faults)
-        margin_s, block_ms = (0.0, _CALM_BLOCK_MS) if calm else (_BLOCK_MS / 1000, _BLOCK_MS)
+        steady = not (neighbours.lossy or neighbours.injector.active_faults)
+        margin_s, block_ms = (0.0, _STEADY_BLOCK_MS) if steady else (_BLOCK_MS / 1000, _BLOCK_MS)
         if block_ms != self._block_ms:
             self._inbox.rcvtimeo = self._block_ms = block_ms
         burst_s = WAITS_IN_A_BURST * agent.schedule.timeouts.typical_wait_s
@@ -179,19 +177,15 @@ class Runtime:
                 self._drain()
             elif agent.schedule.awaited and self._owns_loop and agent.wake_at > now + margin_s:
                 try:
-                    self._wait(until)
+                    self._wait()
                 except zmq.Again:
                     return
             else:
                 return
 
-    def _wait(self, until: float) -> None:
-        """For the open round's estimates; and while all is calm, for those of later rounds."""
+    def _wait(self) -> None:
+        """For the open round's estimates."""
         agent, clock = self.agent, time.monotonic
-        if agent.calm:
-            if unused := agent.run_calmly(self._wire, until):
-                self._deliver(unused[0], clock(), unused[1])
-            return
         for _ in range(len(agent.schedule.awaited)):
             data, key = self._receive()
             self._deliver(data, now := clock(), key)
@@ -208,7 +202,7 @@ class Runtime:
             data, key = self._receive(_NOBLOCK)
             self._deliver(data, time.monotonic(), key)
 
-    def _receive(self, flags: int = 0) -> Received:
+    def _receive(self, flags: int = 0) -> tuple[Bytes, str | None]:
         if self._encrypted or self._large:
             frame = self._inbox.recv(flags, copy=False)
             key = str(frame.get("User-Id")) if self._encrypted else None

@@ -17,8 +17,7 @@ from peergrad.base.arrays import Ints
 from peergrad.learning.algorithms.base import Links, Tick
 from peergrad.learning.algorithms.links import Position
 from peergrad.learning.config import LearningConfig
-from peergrad.learning.learner import DIVERGED_SQUARED_NORM, check_graph
-from peergrad.learning.unrolled import UnrolledLearner
+from peergrad.learning.learner import DIVERGED_SQUARED_NORM, Learner, check_graph
 from peergrad.protocol.frames import Estimate, Hello, step_counts_length
 from peergrad.protocol.messages import Neighbourhood, Snapshot
 
@@ -40,7 +39,7 @@ class Schedule(ABC):
         self._config, self._source = spec.config, source
         self._share = None if spec.share == 1 else spec.share
         check_graph(spec.config, neighbourhood.mixing)
-        self.learner = UnrolledLearner(spec.config, spec.initial, links_of(spec, neighbourhood))
+        self.learner = Learner(spec.config, spec.initial, links_of(spec, neighbourhood))
         self.exchange = Exchange(spec, neighbourhood.nodes, self.learner)
         self.step_log, self.timeouts = StepLog(spec), Timeouts()
         self.lag = LAG_EXCHANGES * spec.config.local_steps
@@ -123,8 +122,7 @@ class LockStepSchedule(Schedule):
             self.round, self.was_away = furthest - 1, False
         return behind
 
-    def adapt(self) -> Tick | None:
-        """Begin the next round. None if the node diverged."""
+    def step(self, peers: list[Peer], now: float) -> bool:
         config, learner = self._config, self.learner
         self.turn, self.round = self.round, (round_ := self.round + 1)
         samples = self._source.take(round_ - 1, learner.estimate)
@@ -134,10 +132,7 @@ class LockStepSchedule(Schedule):
                 samples = self.exchange.liars.samples(samples)
         self.sends = round_ % config.local_steps == 0
         learner.adapt(tick := config.tick(round_, samples, self._share, self.sends))
-        return None if self.diverged else tick
-
-    def step(self, peers: list[Peer], now: float) -> bool:
-        if not (tick := self.adapt()):
+        if self.diverged:
             return False
         if self.sends:
             self._open(tick, peers, now)
@@ -145,16 +140,6 @@ class LockStepSchedule(Schedule):
             self.learner.combine_alone(tick, self.round)
             self.turn = self.round
         return True
-
-    def reopen(self, tick: Tick | None, peers: list[Peer], rounds: int, at: float) -> None:
-        """After so many `rounds` were begun with `adapt` alone: the last with `tick`, `at` then."""
-        if rounds:
-            self.timeouts.measure((at - self._opened_at) / rounds)
-            self._opened_at = at
-        self.open = None
-        self.awaited.clear()
-        if tick:
-            self._open(tick, peers, self._opened_at)
 
     def _open(self, tick: Tick, peers: list[Peer], now: float) -> None:
         self.open, self._opened_at, self.last_exchange = tick, now, tick.exchange

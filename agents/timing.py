@@ -5,6 +5,7 @@ Deadlines follow the measured waits, so that nobody has to tune a time-out.
 
 import math
 from collections import deque
+from statistics import median_low
 from typing import Literal
 
 import numpy as np
@@ -41,11 +42,6 @@ class Pacing:
         self.due = math.inf if steer.held else -math.inf
         #: Whether any fault may stop or slow this node. If not, there is no need to ask `halt`.
         self.may_halt, self._factor = bool(self._slow or self._fault_schedule.active_faults), 1.0
-
-    @property
-    def is_free(self) -> bool:
-        """Whether each step may follow the last at once, with no news to tell."""
-        return not (self.interval_s or self.may_halt or self._restarts or self.due == math.inf)
 
     def times_restarts(self, round_: int) -> bool:
         """Whether the launcher needs this round's news to restart a crashed node on time."""
@@ -135,8 +131,7 @@ class Timeouts:
     @property
     def round_s(self) -> float:
         """What a round has lately taken. A median, so that a stall doesn't count."""
-        times_s = sorted(self._round_times_s)
-        return min(times_s[(len(times_s) - 1) // 2], _FIRST_GUESS_S) if times_s else 0.0
+        return min(median_low(self._round_times_s or [0.0]), _FIRST_GUESS_S)
 
     @property
     def silence_s(self) -> float:

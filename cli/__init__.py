@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from peergrad.base.errors import InputError, PeergradError
-from peergrad.base.footprint import start_small
 from peergrad.base.install import explaining_missing_libraries
 from peergrad.base.machine import flush_output, naming_limits
+from peergrad.base.text import printable
 from peergrad.base.version import VERSION
 
 COMMANDS = (
@@ -48,8 +48,6 @@ def main() -> None:
     # Before NumPy loads. The arrays are small, and idle BLAS threads spin on the agents' cores.
     for library in ("OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ.setdefault(library, "1")
-    if sys.argv[1:2] == ["agent"]:  # before the flags are parsed, which may load hashlib
-        start_small()
     try:
         with naming_limits(), explaining_missing_libraries():
             try:
@@ -57,8 +55,6 @@ def main() -> None:
             finally:
                 flush_output()
     except PeergradError as error:
-        from peergrad.base.text import printable
-
         print(f"error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
 

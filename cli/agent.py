@@ -46,6 +46,7 @@ def agent(
     from peergrad.base.process import run_service
     from peergrad.data.own_data import OwnData
     from peergrad.deploy.access import Options
+    from peergrad.fleet.serving.server import AgentServer
     from peergrad.fleet.start_agent import start_agent
 
     options = Options(
@@ -65,11 +66,7 @@ def agent(
     title = "agent" if node is None else f"agent {node}"
 
     async def run() -> None:
-        show = None
-        if serve is not None:
-            from peergrad.fleet.serving.server import AgentServer
-
-            show = AgentServer(serve).show
+        show = None if serve is None else AgentServer(serve).show
         await start_agent(options, node, own, out, show)
 
     raise typer.Exit(run_service(title, run))

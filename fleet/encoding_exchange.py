@@ -40,7 +40,7 @@ class EncodingExchange:
         self.reached = False
 
     def before(
-        self, receive: Callable[[Bytes, float, str | None], object]
+        self, receive: Callable[[Bytes, float, str | None], None]
     ) -> Callable[[Bytes, float, str | None], None]:
         """A receiver that takes out the notes, and passes on the rest."""
 

@@ -38,7 +38,6 @@ def check_graph(config: LearningConfig, mixing: Mixing | None) -> None:
 class Learner:
     def __init__(self, config: LearningConfig, initial: Array, links: Links) -> None:
         self.algorithm = algorithm = config.algorithm
-        self._adapt, self._combine = algorithm.adapt, algorithm.combine
         self.model, self._needs_prox = config.model, config.model.needs_prox
         self._averages, self._beta = config.step.average, config.step.momentum
         self._longest = LONGEST_ENDLESS_AVERAGE if config.rounds == ENDLESS else ENDLESS
@@ -104,16 +103,16 @@ class Learner:
             links._switch(-(-int(tick.round) // self._local_steps))
         if self._beta:
             self._before, tick._momentum = self.node.w, self._beta * self.node._momentum
-        self._adapt(self.node, links, tick)
+        self.algorithm.adapt(self.node, links, tick)
         if self._narrow:
             self._keep_narrow()
 
-    def combine(self, inbox: Any, tick: Tick, count: int) -> None:
+    def combine(self, inbox: Inbox, tick: Tick, count: int) -> None:
         """End an exchange. `count` is the step's place in the running average."""
         node = self.node
         if self._is_plugin:
             inbox = self._widened(inbox)
-        self._combine(node, self.links, inbox, tick)
+        self.algorithm.combine(node, self.links, inbox, tick)
         if tick.exchange == self._last_exchange:
             self._end_step(node, inbox, tick, count)
         if self._narrow:

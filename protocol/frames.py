@@ -19,7 +19,6 @@ from peergrad.base.arrays import Array, Ints
 from peergrad.learning.algorithms.messages import Compression, Payload
 from peergrad.learning.config import LearningConfig
 from peergrad.protocol import compressed
-from peergrad.protocol.header_patterns import Pattern, layout
 from peergrad.protocol.packing import VERSION, Bytes, MalformedError
 
 Phase = Literal["joining", "learning", "done"]
@@ -38,8 +37,6 @@ _FLOAT64 = np.dtype("<f8")
 _FOLDED_WORDS = 1021  # a prime, so that whole pages that swap places change the sums
 _WIDER_FROM, _WIDTHS = np.array([2**7, 2**8, 2**16, 2**32]), np.array([0, 1, 2, 4, 8])  # in msgpack
 _PADDING = [bytes(-length % 8) for length in range(8)]
-_INT64 = np.dtype("<i8")
-_MOST_PATTERNS = 4096
 
 
 @dataclass(slots=True)
@@ -112,12 +109,6 @@ class Codec:
         most = max(2, *(len(payload.vectors) for payload in payloads))
         self._spans = [slice(k * size, (k + 1) * size) for k in range(most)]
         self._pack = Packer().pack
-        #: Whether an estimate is a header and then its float64 vectors, as they are in memory.
-        self.raw = self._dtype == state == _FLOAT64 and not self._large
-        self.raw &= not any(payload.compressions for payload in payloads)
-        self._patterns: dict[bytes, Pattern] = {}
-        kind_at = _PREFIX.size + len(self._pack((VERSION, run)))
-        self._whose = slice(kind_at, kind_at + 4)  # these bytes come before the serial
         offer = 2 * state.itemsize * size
         body = max(offer, *map(self._longest_body, payloads))
         self.max_frame_bytes = _PREFIX.size + MAX_HEADER_BYTES + 8 * step_counts + body
@@ -182,58 +173,7 @@ class Codec:
         _WORD.pack_into(data, 0, _folded_crc32(memoryview(data)[4:]))
         return data
 
-    def encode_raw(
-        self,
-        sender: int,
-        incarnation: int,
-        addressee: int,
-        serial: int,
-        round_: int,
-        counts: Sequence[float],
-        body: bytes,
-    ) -> bytes:
-        """As `encode`, for a round's first estimate. `body` has all after the padding."""
-        header = self._pack(
-            (VERSION, self._run, _ESTIMATE, sender, incarnation, addressee, serial, round_, counts)
-        )
-        length = len(header)
-        rest = b"".join((_WORD.pack(length), header, _PADDING[length % 8], body))
-        return _WORD.pack(crc32(rest)) + rest
-
     def decode(self, data: Bytes) -> Estimate | Hello:
-        if type(data) is not bytes or not (pattern := self._patterns.get(data[self._whose])):
-            return self._decode(data)
-        size, end, mask, bits, read, sender, incarnation, addressee, exchange = pattern
-        if (
-            len(data) == size
-            and int.from_bytes(data[4:end], "little") & mask == bits
-            and crc32(data[4:]) == _WORD.unpack_from(data)[0]
-        ):
-            serial, round_, *counts = read(data)
-            numbers = np.frombuffer(data, _FLOAT64, -1, end)
-            if math.isfinite(numbers.dot(numbers)) and math.hypot(*counts) <= MAX_COUNT:
-                width, steps = self._size, None
-                if entries := self._step_counts:
-                    steps = np.frombuffer(data, _INT64, entries, end - 8 * entries)
-                vectors = [numbers] if len(numbers) == width else [numbers[:width], numbers[width:]]
-                return Estimate(
-                    sender, incarnation, addressee, serial, round_, vectors, steps, counts, exchange
-                )
-        return self._decode(data)
-
-    def _expect(self, data: bytes, like: Estimate) -> None:
-        """Make a pattern for the estimates that follow this one."""
-        who = (like.sender, like.incarnation, like.addressee)
-        start = self._pack((VERSION, self._run, _ESTIMATE + 2 * like.exchange, *who, 0, 0, 0))[:-3]
-        counts, entries = len(like.counts or ()), self._step_counts
-        most_steps = MAX_COUNT // max(entries, 1)
-        if parts := layout(start, like.serial, like.round, counts, entries, most_steps):
-            if len(self._patterns) >= _MOST_PATTERNS:
-                self._patterns.clear()
-            size = parts[0] + 8 * self._size * len(like.vectors)
-            self._patterns[data[self._whose]] = Pattern(size, *parts, *who, like.exchange)
-
-    def _decode(self, data: Bytes) -> Estimate | Hello:
         try:
             checksum, length = _PREFIX.unpack_from(data)
             if length > MAX_HEADER_BYTES or len(data) > self.max_frame_bytes:
@@ -278,16 +218,13 @@ class Codec:
                 vectors = []
             else:
                 raise ValueError("not what this exchange carries")
-            estimate = Estimate(
+            return Estimate(
                 sender, incarnation, addressee, serial, round_, vectors, step_counts, own, exchange
             )
         except ForeignError:
             raise
         except (ValueError, TypeError, struct.error) as error:
             raise MalformedError(str(error) or type(error).__name__) from error
-        if self.raw and type(data) is bytes and 1 <= len(vectors) <= 2:
-            self._expect(data, estimate)
-        return estimate
 
     def _read(self, data: Bytes, offset: int, count: int, dtype: np.dtype) -> list[Array]:
         numbers = np.frombuffer(data, dtype, -1, offset)

@@ -96,8 +96,7 @@ class Simulation:
             node = agent.spec.node
             if data is not None:
                 self._trace.update(_STAMP.pack(now, node) + data)
-                if agent.receive(data, now) and now < agent.wake_at:
-                    continue
+                agent.receive(data, now)
             elif now == wakes[node]:
                 wakes[node] = math.inf
             else:

@@ -1,6 +1,5 @@
 import struct
 import zlib
-from dataclasses import fields
 
 import msgpack
 import numpy as np
@@ -132,29 +131,3 @@ def test_the_codec_says_what_an_estimate_costs(size, entries, sender, serial, ro
     step_counts = np.arange(entries) if entries else None
     frame = Estimate(sender, 1, 1, serial, round_, [np.ones(size)] * 2, step_counts, [7.0])
     assert own.estimate_bytes(sender, serial, round_) == len(own.encode(frame))
-
-
-def outcome(decode, data):
-    try:
-        with np.errstate(all="ignore"):
-            frame = decode(data)
-        return [np.asarray(getattr(frame, each.name)).tolist() for each in fields(frame)]
-    except MalformedError:
-        return "refused"
-
-
-@pytest.mark.parametrize("number", [5, 200, 300, 70_000, 2**40])
-@pytest.mark.parametrize("entries", [0, 3])
-def test_a_known_senders_frames_are_judged_as_a_strangers(number, entries):
-    """Whatever bit is flipped, with the checksum made good or not."""
-    known, step_counts = codec(step_counts=entries), np.arange(entries) if entries else None
-    vectors = [np.ones(SIZE), np.full(SIZE, 2.0**500)]
-    data = known.encode(Estimate(number, 1, 2, number, number, vectors, step_counts, [4.0]))
-    known.decode(data)
-    assert bool(known._patterns) == (number < 2**32)
-    whole = int.from_bytes(data, "little")
-    flipped = [(whole ^ 1 << bit).to_bytes(len(data), "little") for bit in range(8 * len(data))]
-    for damaged in (data, *flipped, data[:-8], data + bytes(8)):
-        for each in (damaged, struct.pack("<I", zlib.crc32(damaged[4:])) + damaged[4:]):
-            known.decode(data)
-            assert outcome(known.decode, each) == outcome(codec(step_counts=entries).decode, each)
