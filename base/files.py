@@ -1,8 +1,9 @@
-"""Files that a crash or a full disk leaves whole, locks on folders, and temporary folders."""
+"""Private files that a crash or a full disk leaves whole, locks, and temporary folders."""
 
 import fcntl
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -25,14 +26,31 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def owner_only(path: str | Path, flags: int) -> int:
+    """An `opener` for `open`: no other user can read a file that it makes."""
+    return os.open(path, flags, 0o600)
+
+
+def private_folder(path: Path, *contents: str) -> None:
+    """Make it if need be, and shut other users out of it and of what matches these patterns."""
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    inside = (each for pattern in contents for each in path.glob(pattern))
+    for each in (path, *inside):
+        mode = each.stat().st_mode if each.exists() else 0
+        # A sticky folder, such as /tmp, is everyone's. Another's, or one on FAT, cannot be changed.
+        if mode & 0o077 and not mode & stat.S_ISVTX:
+            with suppress(OSError):
+                each.chmod(mode & 0o700)
+
+
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` once complete and, if `durable`, on disk."""
+    """A private file, which takes the place of `path` once complete and, if `durable`, on disk."""
     draft = path.with_name(f".{path.name}.part")
     with writing(path):
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)
         try:
-            with draft.open("wb") as file:
+            with open(draft, "wb", opener=owner_only) as file:
                 yield file
                 if durable:
                     file.flush()
@@ -50,7 +68,7 @@ def lock(folder: Path, wait: bool = False) -> int:
     """
     while True:
         with ExitStack() as failing:
-            descriptor = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+            descriptor = owner_only(folder / LOCK, os.O_RDWR | os.O_CREAT)
             failing.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             with suppress(FileNotFoundError):  # its last holder may have removed it meanwhile
