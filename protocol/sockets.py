@@ -9,18 +9,17 @@ import asyncio
 import logging
 from collections.abc import Container
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from dataclasses import field
+from typing import Self
 
 import zmq
+from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils import z85
 
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.records import record
 from peergrad.protocol.addresses import Address, host_of, is_numeric, look_up
 from peergrad.protocol.messages import Contact
-
-if TYPE_CHECKING:
-    from zmq.auth.thread import ThreadAuthenticator
 
 log = logging.getLogger("peergrad.sockets")
 Socket = zmq.Socket[bytes]
@@ -43,6 +42,10 @@ class KeyPair:
         public, secret = zmq.curve_keypair()
         return cls(public.decode(), secret.decode())
 
+    @classmethod
+    def of(cls, secret: str) -> Self:
+        return cls(zmq.curve_public(secret.encode()).decode(), secret)
+
 
 @record("Berth")
 class ListenConfig:
@@ -54,12 +57,20 @@ class ListenConfig:
     keys: KeyPair | None = None
 
 
-@dataclass(frozen=True)
-class _AllowList:
-    keys: Container[str]
+class _Guard(ThreadAuthenticator):
+    """Refuses a key only for now: libzmq never retries after a final refusal, and lists change."""
 
-    def callback(self, domain: str, key: bytes) -> bool:
-        return key.decode() in self.keys
+    def __init__(self, context: "zmq.Context[Socket]", own_key: str) -> None:
+        super().__init__(context)
+        self._own_key = own_key
+        self.allowed: dict[bytes, Container[str]] = {}  # by each socket's domain
+
+    async def handle_zap_message(self, msg: list[bytes]) -> None:
+        version, request, domain, *_, credentials = msg
+        key = z85.encode(credentials)
+        admitted = key.decode() == self._own_key or key.decode() in self.allowed[domain]
+        status = b"200" if admitted else b"300"
+        self.zap_socket.send_multipart([version, request, status, b"", key, b""])
 
 
 class _Name:
@@ -105,13 +116,16 @@ def _connect(socket: Socket, address: str) -> None:
 
 
 class Sockets:
-    """One process's context. Make it after any fork, and close it: that closes every socket."""
+    """One process's context. Make it after any fork, and close it: that closes every socket.
+
+    Processes may share one pair of keys: each admits its own, and expects it where it has no other.
+    """
 
     def __init__(self, keys: KeyPair | None = None) -> None:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, MAX_SOCKETS)
         self._keys = keys
-        self._guard: ThreadAuthenticator | None = None
+        self._guard: _Guard | None = None
         self._names: dict[str, _Name] = {}
 
     def listen(
@@ -120,7 +134,7 @@ class Sockets:
         """A bound socket, and its contact address.
 
         With keys, only the holders of an `allowed` key get in, and `User-Id` tells which.
-        The list must be complete by now: ZeroMQ never retries a connection that was refused.
+        The caller may change that list later.
         """
         address = listen_config.listen_address
         socket = self._socket(kind, max_bytes)
@@ -128,13 +142,10 @@ class Sockets:
         socket.ipv6 = "[" in address
         if self._keys:
             if self._guard is None:
-                from zmq.auth.thread import ThreadAuthenticator
-
-                self._guard = ThreadAuthenticator(self._context)
+                self._guard = _Guard(self._context, self._keys.public)
                 self._guard.start()
-            domain = str(id(socket))
-            self._guard.configure_curve_callback(domain, _AllowList(allowed))
-            socket.zap_domain = domain.encode()
+            socket.zap_domain = domain = str(id(socket)).encode()
+            self._guard.allowed[domain] = allowed
             socket.curve_secretkey = self._keys.secret.encode()
             socket.curve_server = True
         try:
@@ -150,13 +161,16 @@ class Sockets:
         log.info("listening on %s (%s), reached at %s", bound, how, contact)
         return socket, contact
 
-    def connect(self, kind: int, contact: Contact, max_bytes: int) -> Socket:
+    def connect(
+        self, kind: int, contact: Contact, max_bytes: int, keys: KeyPair | None = None
+    ) -> Socket:
+        """With these `keys` in place of the process's own."""
         socket = self._socket(kind, max_bytes)
         socket.immediate = kind == zmq.PUSH  # queue nothing for a neighbour that isn't there
-        if self._keys and contact.key:
-            socket.curve_publickey = self._keys.public.encode()
-            socket.curve_secretkey = self._keys.secret.encode()
-            socket.curve_serverkey = contact.key.encode()
+        if keys := keys or self._keys:
+            socket.curve_publickey = keys.public.encode()
+            socket.curve_secretkey = keys.secret.encode()
+            socket.curve_serverkey = (contact.key or keys.public).encode()
         try:
             if contact.address.startswith("tcp://") and not is_numeric(host_of(contact.address)):
                 host, port = Address.parse(contact.address)
