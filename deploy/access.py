@@ -14,6 +14,7 @@ from peergrad.protocol.control import Client, Look, NoAnswerError
 from peergrad.protocol.coordinator_client import trouble
 from peergrad.protocol.keyring import PUBLIC, Keyring
 from peergrad.protocol.messages import Contact
+from peergrad.protocol.sockets import KeyPair
 
 DEFAULT_KEYS = Path("keys")
 DEFAULT_PORT = 5700
@@ -60,6 +61,12 @@ class Access:
             raise InputError("--contact-address needs the host that the others connect to.")
         if self._listen.host or self._listen.port:  # now, and not after a long wait
             _claim(Address(self._listen.host or LOCAL, self._listen.port))
+
+    def own_keys(self, name: str | None, role: str = "monitor") -> KeyPair | None:
+        """Those of the node with this name; with no name, those of the role."""
+        if keyring := self.keyring:
+            return keyring.of_role(role) if name is None else keyring.of_node(name)
+        return None
 
     def of_coordinator(self) -> tuple[Address, Address]:
         """Where it listens, and where the others find it."""

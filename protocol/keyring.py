@@ -6,6 +6,7 @@ A folder holds `public.json`, which every host gets, and one `NAME.key` for each
 import json
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self, final
@@ -13,7 +14,8 @@ from urllib.parse import quote, unquote
 
 import zmq
 
-from peergrad.base.errors import InputError
+from peergrad.base.errors import InputError, PeergradError
+from peergrad.base.files import lock, private_folder, replacing, unlock, writing
 from peergrad.protocol.sockets import KeyPair
 
 FORMAT = 1
@@ -91,25 +93,40 @@ class Keyring:
 
     def _pair(self, holder: str, listed: str) -> KeyPair:
         path = self.folder / f"{holder}.key"
-        content = _read(path)
-        if path.stat().st_mode & 0o077:
-            raise InputError(f"Others can read the secret key {path}. Run chmod 600 on it.")
-        try:
-            secret = _key(content["secret"])
-        except (ValueError, LookupError, TypeError):
-            raise _damaged(path) from None
-        if zmq.curve_public(secret.encode()).decode() != listed:
+        if (pair := _read_pair(path)).public != listed:
             raise InputError(
                 f"{path} is not the key that {PUBLIC} lists for {holder}.\n"
                 "Copy both from the same folder that `peergrad keys` made."
             )
-        return KeyPair(listed, secret)
+        return pair
 
 
 def create_own_key(folder: Path, name: str) -> Path:
     """A node's secret, made where it is used. The result is the file of its public key."""
     pair, holder = KeyPair.generate(), node_holder(name)
     return _write_folder(folder, {holder: pair}, f"{holder}.pub", {"public": pair.public})[-1]
+
+
+def user_key() -> KeyPair:
+    """With no other keys, all of a user's processes share this one. It is made when first used."""
+    home = os.environ.get("XDG_STATE_HOME") or Path("~/.local/state").expanduser()
+    path = Path(home, "peergrad", "user.key")
+    try:
+        if not path.exists():
+            private_folder(path.parent)
+            held = lock(path.parent, wait=True)  # a fleet's processes start together
+            try:
+                if not path.exists():
+                    _write(path, {"secret": KeyPair.generate().secret})
+            finally:
+                unlock(path.parent, held)
+        return _read_pair(path)
+    except (OSError, PeergradError) as error:
+        cause = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(".")
+        raise InputError(
+            f"Cannot use {path}, the key that keeps other users out: {cause}.\n"
+            "Set XDG_STATE_HOME to a folder of your own, or give keys."
+        ) from None
 
 
 def read_public_key(path: Path) -> str:
@@ -124,20 +141,34 @@ def _write_folder(
 ) -> list[Path]:
     if (folder / PUBLIC).exists() or (pairs and any(folder.glob("*.key"))):
         raise InputError(f"{folder} holds keys already. Choose another --out.")
-    paths = {folder / f"{holder}.key": pair for holder, pair in pairs.items()}
+    files = {folder / f"{holder}.key": {"secret": pair.secret} for holder, pair in pairs.items()}
+    files[folder / public_name] = public
+    with ExitStack() as unless_whole:  # half a folder would block the next try
+        with writing(folder):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        for path, content in files.items():
+            _write(path, content)
+            unless_whole.callback(path.unlink)
+        unless_whole.pop_all()
+    return [*files]
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps({"format": FORMAT} | content, indent=2).encode() + b"\n")
+    if "secret" not in content:
+        with suppress(OSError):  # FAT has no modes
+            path.chmod(0o644)
+
+
+def _read_pair(path: Path) -> KeyPair:
+    content = _read(path)
+    if path.stat().st_mode & 0o077:
+        raise InputError(f"Others can read the secret key {path}. Run chmod 600 on it.")
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        for path, pair in paths.items():
-            _write(path, {"secret": pair.secret}, 0o600)
-        _write(folder / public_name, public, 0o644)
-    except OSError as error:
-        raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
-    return [*paths, folder / public_name]
-
-
-def _write(path: Path, content: dict[str, Any], mode: int) -> None:
-    with open(path, "x", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(json.dumps({"format": FORMAT} | content, indent=2) + "\n")
+        return KeyPair.of(_key(content["secret"]))
+    except (ValueError, LookupError, TypeError):
+        raise _damaged(path) from None
 
 
 def _read(path: Path) -> dict[str, Any]:
