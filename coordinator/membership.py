@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from peergrad.base.records import record
+from peergrad.base.version import VERSION
 from peergrad.graphs.network import Network
 from peergrad.protocol.addresses import OPEN, host_of, is_loopback
 from peergrad.protocol.membership import (
@@ -271,6 +272,7 @@ class Membership:
             deserted=node == MONITOR and self._is_deserted(now),
             account_wanted=watched and node not in self._accounted,
             encoding_wanted=watched and record.members[MONITOR].lacks_encoding,
+            version=VERSION,
         )
 
     def _start(self, node: int, neighbourhood: Neighbourhood) -> Start:

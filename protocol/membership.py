@@ -11,6 +11,7 @@ Each message says the whole of its matter, and is repeated: any process may rest
 from dataclasses import field
 
 from peergrad.base.records import record
+from peergrad.base.version import VERSION
 from peergrad.protocol.control import Excerpt, Read
 from peergrad.protocol.messages import Neighbourhood, Progress, Refusal, State, Steer
 from peergrad.protocol.roster import Edges, Roster, SignedRoster
@@ -19,6 +20,15 @@ MONITOR, OWNER = -1, -2  # in place of a node's number
 HEARTBEAT_S = 0.5
 ABSENT_S = 3.0  # without one, after which a member is taken for gone
 MAX_MESSAGE_BYTES = 64 * 2**20
+UNSTATED_VERSION = "0.1.0"  # whose heartbeats and replies name none
+KEEP_STATE = "give it a new --state folder, and keep this one: it holds the model"
+
+
+def other_release(who: str, version: str) -> str:
+    return (
+        f"{who} has peergrad {version}, and this process has {VERSION}.\n"
+        "Install one version everywhere, and start each process with the --state that it had."
+    )
 
 
 @record("Enquiry")
@@ -63,6 +73,10 @@ class Heartbeat:
     graph: dict[str, str] = field(default_factory=dict)  # as in its `RunConfig`
     roster: int = 0  # the number of its latest
     pause_s: float = 0.0  # until the next, if the network has no rows
+    version: str = UNSTATED_VERSION
+    signed: SignedRoster | None = (
+        None  # its latest roster, until the coordinator is seen to have it
+    )
 
 
 @record("Start")
@@ -92,6 +106,7 @@ class HeartbeatReply:
     awaited: list[str] = field(default_factory=list)  # before the start: the first few missing
     roster: int = 0  # the number of the coordinator's latest
     signed: SignedRoster | None = None  # that roster, for a member that lacks it
+    version: str = UNSTATED_VERSION
 
 
 @record("AskRoster")
@@ -112,6 +127,7 @@ class RosterReply:
     begun: bool
     members: dict[int, Heartbeat]  # the latest of each
     up: list[int]
+    version: str = UNSTATED_VERSION
 
 
 @record("Wait")
@@ -124,6 +140,14 @@ class Evicted:
     """Unlike a `Refusal`, this also ends a member that is already at work."""
 
     reason: str
+
+
+@record("OtherRun")
+class OtherRun:
+    """A refusal, because the coordinator serves another run. The member goes on with its own."""
+
+    reason: str
+    revoked: list[str] = field(default_factory=list)  # keys that it must no longer link to
 
 
 @record("Relayed")
