@@ -78,3 +78,9 @@ def run_with(tmp_path):
         return tmp_path / "out"
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_state_home(tmp_path_factory):
+    """The user's own key is made here, and never in the real home folder."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
