@@ -2,46 +2,46 @@
 
 The caller hands in frames with `receive`, and calls `advance` after each batch of them and whenever
 the time reaches `wake_at`. After each call it empties `outbox` onto the links, and `events` to
-the monitor (a `Report`) and the launcher (the rest). Once it is "crashed", it ends the process.
-
-    joining ──▶ learning ──▶ done          A done agent still answers, so that a neighbour that
-                 │    ▲ └──▶ diverged      restarts late can take its estimate.
-    crashed ◀────┴▶ paused
+the monitor (a `Report`) and the launcher (the idling). Once it is "crashed", it ends the process.
 """
 
 import math
 from collections.abc import Container
 from dataclasses import replace
-
-import numpy as np
+from typing import Literal
 
 from peergrad.agents.handshake import Handshake
+from peergrad.agents.joining import Joining
 from peergrad.agents.neighbours import Neighbours
 from peergrad.agents.peer import Peer
-from peergrad.agents.resting import Rest
+from peergrad.agents.reporting import Reporter
+from peergrad.agents.resting import Idling
 from peergrad.agents.sample_sources import ScoredSource
 from peergrad.agents.schedules import AsyncSchedule, LockStepSchedule, links_of
 from peergrad.agents.spec import AgentSpec, SampleSource, report_gap_s
-from peergrad.agents.stages import GREET_S, Stages
+from peergrad.agents.stages import Stages
+from peergrad.agents.times import AWAY_S, FIRST_RETRY_S, GREET_S, HEARTBEAT_S, UPKEEP_S
 from peergrad.agents.timing import OWN_STALLS, Pacing
 from peergrad.base.arrays import Array
 from peergrad.learning.learner import Learner
 from peergrad.protocol.frames import Phase
 from peergrad.protocol.messages import (
     Neighbourhood,
-    Notice,
-    Progress,
-    Report,
     Snapshot,
     State,
     Steer,
-    Traffic,
 )
 from peergrad.protocol.packing import Bytes
 
-UPKEEP_S, RAREST_UPKEEP_S = 0.05, 0.2  # in a crowd, idle wake-ups alone could fill the machine
-_AWAY_S = 0.15  # late by this much, it was not running
-FIRST_RETRY_S = 0.005
+Cause = Literal["begin", "finish", "diverge", "pause", "resume", "crash"]
+TRANSITIONS: dict[State, dict[Cause, State]] = {
+    "joining": {"begin": "learning"},
+    "learning": {"finish": "done", "diverge": "diverged", "pause": "paused", "crash": "crashed"},
+    "paused": {"resume": "learning"},
+    "done": {},  # it still answers, so that a neighbour that restarts late can take its estimate
+    "diverged": {},
+    "crashed": {},
+}
 
 
 class AgentCore:
@@ -56,33 +56,31 @@ class AgentCore:
         self.spec = spec
         self.state: State = "joining"
         self.outbox: list[tuple[Peer, Bytes]] = []
-        self.events: list[Report | Progress | Notice | Snapshot] = []
         self.wake_at = now
 
-        self._config, self._source = spec.config, source
         kind = LockStepSchedule if spec.config.lockstep else AsyncSchedule
         self.schedule = schedule = kind(spec, neighbourhood, source)
         self.learner: Learner = schedule.learner
-        self._timeouts = schedule.timeouts
-        self._liars = schedule.exchange.liars
-        self.neighbours = Neighbours(spec, neighbourhood, schedule, self._notice)
-        self.receive = self.neighbours.receive
+        self.neighbours = neighbours = Neighbours(spec, neighbourhood, schedule, self._notice)
+        gap_s = report_gap_s(neighbourhood.nodes)
+        self._reporter = Reporter(spec, schedule, neighbours, source, gap_s, now)
+        self.receive, self.events = neighbours.receive, self._reporter.events
         self._handshake = Handshake(spec, address, schedule)
+        self._joining = Joining(spec, schedule, neighbours, now)
         self._pacing = Pacing(spec)
-        self._rest = Rest(source, spec.config, now) if isinstance(source, ScoredSource) else None
+        self._idling = (
+            Idling(source, spec.config, now) if isinstance(source, ScoredSource) else None
+        )
 
-        self._born_at = self._upkept_at = self._upkeep_at = self._tell_at = now
-        self._report_gap_s = report_gap_s(neighbourhood.nodes)
-        self._upkeep_s = min(max(self._report_gap_s / 4, UPKEEP_S), RAREST_UPKEEP_S)
+        self._upkept_at = self._upkeep_at = now
+        # In a crowd, idle wake-ups alone could fill the machine.
+        self._upkeep_s = min(max(gap_s / 4, UPKEEP_S), HEARTBEAT_S)
         self._retry_at, self._retry_s = now, FIRST_RETRY_S
-        self._seconds_before = 0.0
         self.steer(spec.steer)
         self._stages = Stages(self, neighbourhood, now) if spec.stages else None
         if spec.snapshot:
-            self._seconds_before = spec.snapshot.seconds
             schedule.restore(spec.snapshot)
-            self.neighbours.restore(spec.snapshot)
-        self._next_mark = self._next_checkpoint = 0
+            neighbours.restore(spec.snapshot)
 
     @property
     def round(self) -> int:
@@ -97,13 +95,16 @@ class AgentCore:
         return self.schedule.sound
 
     def seconds(self, now: float) -> float:
-        epoch = self.neighbours.epoch
-        return self._seconds_before if epoch is None else now - epoch
+        return self.neighbours.seconds(now)
+
+    def snapshot(self, now: float) -> Snapshot:
+        """Valid between rounds; in async mode, at any time."""
+        return self._reporter.snapshot(now)
 
     def steer(self, steer: Steer) -> None:
         self._pacing.steer(steer)
         self.neighbours.injector.set_faults(steer.faults)
-        self._liars.set_faults(steer.faults)
+        self.schedule.exchange.liars.set_faults(steer.faults)
         self.wake_at = -math.inf
 
     def relink(
@@ -120,20 +121,20 @@ class AgentCore:
 
     def rouse(self, now: float) -> None:
         """If it has fallen quiet for lack of rows, mix and speak again."""
-        if self._rest:
-            self._rest.rouse(now)
+        if self._idling:
+            self._idling.rouse(now)
         self.wake_at = -math.inf
 
     @property
     def pause_s(self) -> float:
         """How rarely it speaks, for lack of rows anywhere. Otherwise 0."""
-        return self._timeouts.pause_s
+        return self.schedule.timeouts.pause_s
 
     def stop(self, now: float) -> None:
         """Give the last estimate to the launcher."""
         if self.state != "crashed":
             self.neighbours.release(math.inf)
-        self._tell(now, last=True)
+        self._reporter.progress(self.state, now, last=True)
 
     def advance(self, now: float) -> None:
         """Take at most one step, and do whatever else is due."""
@@ -155,63 +156,56 @@ class AgentCore:
                 schedule.close(neighbours.peers, now)
                 self._send_or_finish(now, sends=bool(schedule.open))
             if not schedule.open and now >= step_at and self.state == "learning":
-                step_at = self._step_or_rest(now)
+                step_at = self._step_or_idle(now)
         wake_at = self._upkeep_at if self._upkeep_at < next_release else next_release
         if self.state == "learning" and not schedule.awaited:
             wake_at = now if schedule.open else min(wake_at, step_at)
         self.wake_at = wake_at
 
+    def _move(self, cause: Cause, now: float) -> None:
+        """The only way from one state to another."""
+        self.state = state = TRANSITIONS[self.state][cause]
+        self.neighbours.set_paused(state == "paused")
+        if state == "done":
+            self._greet(self.neighbours.peers + (self._stages.others if self._stages else []), now)
+        if cause != "begin":
+            self._report(now, self.estimate if state == "done" else None)
+        self._reporter.progress(state, now, last=state == "done")
+
     def _try_to_begin(self, now: float) -> None:
         if self._stages and self._stages.awaits_offers(now):
             return
-        spec, schedule, offer = self.spec, self.schedule, self.neighbours.offer
-        cold = spec.restarted_at is not None and spec.snapshot is None
-        if offer and (cold or offer.round > schedule.round + schedule.lag):
-            w, estimate = (vector.copy() for vector in offer.vectors)
-            self.learner.restart(w, estimate)
-            schedule.round, self._seconds_before = offer.round, offer.seconds
-            self._timeouts.expect(offer.seconds / max(offer.round, 1))
-        elif self._upkept_at - self._born_at < spec.start_patience_s and not (
-            (cold and self.neighbours.offers_are_over)
-            or all(peer.knows_me and not cold for peer in self.neighbours.peers)
-        ):
-            return
-        elif cold and spec.restarted_at:
-            schedule.round, seconds = spec.restarted_at
-            self._seconds_before = seconds + now - self._born_at
-            self._pacing.skip_until(max(schedule.round, self.neighbours.seen_idle), seconds)
-            schedule.round -= bool(self._stages)  # the others wait for its first round
-        self.neighbours.begin(now - self._seconds_before, now)
-        self.state = "learning"
-        self._plan_reports()
-        self._tell(now)
+        if (seconds := self._joining.begin(self._pacing, now)) is not None:
+            self.neighbours.begin(now - seconds, now)
+            self._reporter.plan()
+            self._move("begin", now)
 
-    def _step_or_rest(self, now: float) -> float:
+    def _step_or_idle(self, now: float) -> float:
         """Gives the time to try again."""
-        rest = self._rest
-        if rest and not rest.ends(now, self.schedule.others_moved, self.neighbours.furthest):
-            return rest.look_at(now)
+        idling = self._idling
+        if idling and not idling.ends(now, self.schedule.others_moved, self.neighbours.furthest):
+            return idling.look_at(now)
         self._step(now)
-        if rest and rest.hurries:
+        if idling and idling.hurries:
             self._pacing.hurry()
         return self._pacing.due
 
     def _changes_links(self, stages: Stages, now: float) -> bool:
         """Follow joins and retirements. Whether it has left, or must wait for a new link."""
-        round_ = min(self.round + 1, self._config.rounds)
+        round_ = min(self.round + 1, self.spec.config.rounds)
         if stages.follow(round_, self.seconds(now), now):
-            self._tell(now)  # the launcher starts a newcomer on this news
+            self._reporter.progress(self.state, now)  # a newcomer is started on this news
         self._greet(stages.to_greet(now), now)
-        if self._pacing.halt(round_, self.seconds(now)) == "crashed":  # even if the run is over
-            self._enter("crashed", now)
-        elif stages.waits and self.round < self._config.rounds:
-            self._pacing.due = now + GREET_S
+        if self._pacing.halt(round_, self.seconds(now)) == "crash":  # even if the run is over
+            self._move("crash", now)
+        elif stages.waits and self.round < self.spec.config.rounds:
+            self._pacing.postpone(now + GREET_S)
         else:
             return False
         return True
 
     def _step(self, now: float) -> None:
-        neighbours, schedule, rounds = self.neighbours, self.schedule, self._config.rounds
+        neighbours, schedule, rounds = self.neighbours, self.schedule, self.spec.config.rounds
         if schedule.catch_up(neighbours.furthest):
             self._notice("caught-up")
         if self._stages and self._changes_links(self._stages, now):
@@ -219,18 +213,18 @@ class AgentCore:
         # A node that is cut off cannot learn that the others have ended.
         alone = neighbours.isolated
         if schedule.round >= rounds or (alone and schedule.turn >= rounds):
-            self._enter("done" if self.sound else "diverged", now)
+            self._move("finish" if self.sound else "diverge", now)
             return
         pacing = self._pacing
         if pacing.may_halt and (halt := pacing.halt(schedule.round + 1, self.seconds(now))):
-            self._enter(halt, now)
+            self._move(halt, now)
             return
         # With nobody to wait for, it would race ahead of those that it will meet again.
-        pacing.stepped(now, self._timeouts.round_s if alone else 0.0)
-        if self._liars.named:
-            self._liars.begin(schedule.round + 1, self.seconds(now))
+        pacing.stepped(now, self.schedule.timeouts.round_s if alone else 0.0)
+        if (liars := schedule.exchange.liars).named:
+            liars.begin(schedule.round + 1, self.seconds(now))
         if not schedule.step(neighbours.peers, now):
-            self._enter("diverged", now)
+            self._move("diverge", now)
             return
         self._send_or_finish(now, schedule.sends)
 
@@ -242,137 +236,92 @@ class AgentCore:
         if not schedule.open:
             self._after_step(now)
         elif self.neighbours.lossy:
-            self._retry_s = self._timeouts.probe_s
+            self._retry_s = self.schedule.timeouts.probe_s
             self._retry_at = now + self._retry_s
             self._upkeep_at = min(self._upkeep_at, self._retry_at)
 
     def _send(self, now: float) -> None:
-        schedule, traffic = self.schedule, self.neighbours.traffic
+        schedule = self.schedule
         frames = schedule.exchange.frames(
             self.neighbours.peers, schedule.round, schedule.last_exchange, schedule.step_counts
         )
         self.outbox += frames
-        traffic.sent += len(frames)
-        for peer, data in frames:
-            peer.sent_at = now
-            traffic.bytes += len(data)
+        self.neighbours.count_sent(frames, now)
 
     def _after_step(self, now: float) -> None:
-        round_ = self.schedule.round
-        if round_ >= self._next_mark or round_ >= self._next_checkpoint:
+        round_, reporter = self.schedule.round, self._reporter
+        if round_ >= reporter.next_scored or round_ >= reporter.next_checkpoint:
             if not self.sound:
-                self._enter("diverged", now)
+                self._move("diverge", now)
                 return
-            if round_ >= self._next_mark:
+            if round_ >= reporter.next_scored:
                 self._report(now, self.estimate)
-            if round_ >= self._next_checkpoint:
-                self._tell(now, traffic=self.neighbours.traffic_until(round_))
-                self.events.append(self.snapshot(now))
-            self._plan_reports()
+            if round_ >= reporter.next_checkpoint:
+                reporter.checkpoint(self.state, now)
+            reporter.plan()
         if self._pacing.times_restarts(round_):
-            self._tell(now)
-
-    def _plan_reports(self) -> None:
-        every, rounds = self.spec.checkpoint_rounds, self._config.rounds
-        self._next_mark = self.spec.marks.after(self.round) if self.round < rounds else rounds + 1
-        self._next_checkpoint = rounds + 1
-        if every and self.round < rounds:  # the last round has one too, to be carried on from
-            self._next_checkpoint = min((self.round // every + 1) * every, rounds)
-
-    def _enter(self, state: State, now: float) -> None:
-        self.state, self.neighbours.paused = state, state == "paused"
-        if state == "done":
-            self._greet(self.neighbours.peers + (self._stages.others if self._stages else []), now)
-        self._report(now, self.estimate if state == "done" else None)
-        self._tell(now, last=state == "done")
+            reporter.progress(self.state, now)
 
     def _upkeep(self, now: float) -> None:
-        neighbours, schedule, timeouts = self.neighbours, self.schedule, self._timeouts
-        if (away_s := now - self._upkept_at) > self._upkeep_s + _AWAY_S:
-            neighbours.extend_deadlines(away_s, now)
-            self._born_at += away_s - self._upkeep_s
-            timeouts.stalled(OWN_STALLS * away_s, now)
-        self._upkept_at = now
-        if rest := self._rest:
-            delivered_at = max((peer.delivered_at for peer in neighbours.peers), default=-math.inf)
-            timeouts.pause_s = rest.pause_s(now, delivered_at) if self.state == "learning" else 0.0
-            patience_s, timeouts.patience_s = timeouts.patience_s, rest.patience_s(now)
-            neighbours.extend_deadlines(max(patience_s - timeouts.patience_s, 0.0), now)
-            self._tell_at = min(self._tell_at, now + timeouts.heartbeat_s)
+        neighbours, schedule, timeouts = self.neighbours, self.schedule, self.schedule.timeouts
+        self._allow_for_absence(now)
+        if self._idling:
+            self._allow_for_idleness(self._idling, now)
         if self.state == "paused":
-            seen = max(self.round + 1, neighbours.furthest, neighbours.seen_idle)
-            if self._pacing.halt(seen, self.seconds(now)) != "paused":
-                self._pacing.skip_until(seen, self.seconds(now))
-                neighbours.extend_deadlines(math.inf, now)
-                schedule.was_away = True
-                self._enter("learning", now)
+            self._try_to_resume(now)
         elif now >= self._retry_at and (self.state == "joining" or schedule.open):
-            cold = self.spec.restarted_at is not None
-            peers = neighbours.peers
-            self._greet([p for p in peers if schedule.open or cold or not p.knows_me], now)
+            self._greet(neighbours.peers if schedule.open else self._joining.to_greet(), now)
             self._retry_s = min(1.5 * self._retry_s, timeouts.heartbeat_s)
             self._retry_at = now + self._retry_s
         if self.state == "learning":
             schedule.upkeep(neighbours.furthest, neighbours.isolated, now)
             neighbours.notice_silences(now, timeouts.deadline_s(now))
         self._greet(self._handshake.overdue(neighbours.peers, now, timeouts.heartbeat_s), now)
-        if now >= self._tell_at and self.state != "done":
+        if now >= self._reporter.due_at and self.state != "done":
             self._report(now, None)
-            self._tell(now)
+            self._reporter.progress(self.state, now)
         retries = self.state == "joining" or schedule.open
         self._upkeep_at = min(now + self._upkeep_s, self._retry_at if retries else math.inf)
+
+    def _allow_for_absence(self, now: float) -> None:
+        """A long step, or a busy machine, may have kept this agent from listening."""
+        since_s, self._upkept_at = now - self._upkept_at, now
+        if was_away := since_s > self._upkeep_s + AWAY_S:
+            self.neighbours.extend_deadlines(since_s, now)
+            self.schedule.timeouts.stalled(OWN_STALLS * since_s, now)
+        self._joining.upkeep(now, since_s - self._upkeep_s if was_away else 0.0)
+
+    def _allow_for_idleness(self, idling: Idling, now: float) -> None:
+        neighbours, timeouts = self.neighbours, self.schedule.timeouts
+        delivered_at = max((peer.delivered_at for peer in neighbours.peers), default=-math.inf)
+        pause_s = idling.pause_s(now, delivered_at) if self.state == "learning" else 0.0
+        patience_s = idling.patience_s(now)
+        neighbours.extend_deadlines(max(timeouts.patience_s - patience_s, 0.0), now)
+        timeouts.idle(pause_s, patience_s)
+        self._reporter.bring_forward(now + timeouts.heartbeat_s)
+
+    def _try_to_resume(self, now: float) -> None:
+        neighbours, seconds = self.neighbours, self.seconds(now)
+        seen = max(self.round + 1, neighbours.furthest, neighbours.seen_idle)
+        if self._pacing.halt(seen, seconds) != "pause":
+            self._pacing.skip_until(seen, seconds)
+            neighbours.extend_deadlines(math.inf, now)
+            self.schedule.note_absence()
+            self._move("resume", now)
 
     def _greet(self, peers: list[Peer] | set[Peer], now: float) -> None:
         if peers and self.state in ("joining", "learning", "done"):
             phase: Phase = self.state
             self.outbox += self._handshake.hellos(peers, phase, self.seconds(now), now)
-        self.neighbours.asking.difference_update(list(peers))
+        self.neighbours.greeted(list(peers))
 
     def _notice(self, event: str, neighbour: int | None = None) -> None:
         if event == "neighbour-back":
             self._pacing.hurry()
             self.rouse(self._upkept_at)
-        self.events.append(Notice(event, self.spec.node, self.round, neighbour))
+        self._reporter.notice(event, neighbour)
 
     def _report(self, now: float, estimate: Array | None) -> None:
-        spec, lately_s = self.spec, max(self._timeouts.heartbeat_s, 3 * self._pacing.interval_s)
-        resting_s = now - self._rest.active_at if self._rest else 0.0
-        links = self.neighbours.table(now, 2 * lately_s + resting_s)
-        who = (spec.run, spec.node, spec.incarnation)
-        when = (self.round, self.seconds(now), self.schedule.step_log.recent)
-        scores, sent = self._source.scores(), spec.earlier_bytes + self.neighbours.traffic.bytes
-        report = Report(*who, self.state, *when, links, estimate, scores, sent)
-        if isinstance(self._source, ScoredSource):
-            report = replace(report, flow=self._source.flow, pause_s=self.pause_s)
-        if self._liars.named:
-            unscored = None if estimate is None else np.nan * estimate
-            report = replace(report, consumed=[], estimate=unscored, scores={})
-        self.events.append(report)
-
-    def _tell(self, now: float, last: bool = False, traffic: Traffic | None = None) -> None:
-        self._tell_at = now + max(self._timeouts.heartbeat_s, self._report_gap_s)
-        if self.spec.accounted:
-            estimate = self.estimate if last and self.state != "joining" else None
-            when = (self.round, self.seconds(now))
-            traffic = traffic or self.neighbours.traffic
-            progress = self.schedule.step_log.progress(self.state, *when, traffic, estimate)
-            self.events.append(replace(progress, liar=True) if self._liars.named else progress)
-
-    def snapshot(self, now: float) -> Snapshot:
-        """Valid between rounds; in async mode, at any time."""
-        neighbours, step_counts = self.neighbours, self.schedule.step_counts
-        return Snapshot(
-            self.spec.node,
-            self.spec.incarnation,
-            self.round,
-            self.schedule.turn,
-            seconds=self.seconds(now),
-            peers=np.array([peer.incarnation for peer in neighbours.peers], dtype=np.int64),
-            step_counts=None if step_counts is None else step_counts.copy(),
-            state={name: _floats(own) for name, own in self.learner.snapshot().items()},
-        )
-
-
-def _floats(value: object) -> Array:
-    array = np.asarray(value)
-    return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+        usual_s = max(self.schedule.timeouts.heartbeat_s, 3 * self._pacing.interval_s)
+        idle_s = now - self._idling.active_at if self._idling else 0.0
+        self._reporter.report(self.state, now, 2 * usual_s + idle_s, estimate)

@@ -1,6 +1,10 @@
 """An agent's hellos: the handshake, the signs of life, and the probes on lossy links."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from statistics import median_low
+
+import numpy as np
 
 from peergrad.agents.peer import Peer
 from peergrad.agents.schedules import Schedule
@@ -58,3 +62,53 @@ class Handshake:
             )
             and not (peer.phase == "done" and peer.knows_me)
         ]
+
+
+class Offers:
+    """The estimates that neighbours offer to an agent that is joining, to start warm from."""
+
+    def __init__(self, peers: list[Peer], liars: int) -> None:
+        """`peers` is the agent's own list, which may change. So many of them may be `liars`."""
+        self._peers, self._liars = peers, liars
+        self._offers: dict[Peer, Hello] = {}
+        self._donors_offered = False
+
+    def add(self, peer: Peer, hello: Hello) -> None:
+        self._offers.pop(peer, None)
+        self._offers[peer] = hello
+
+    def clear(self) -> None:
+        self._offers.clear()
+
+    def drop_strangers(self) -> None:
+        self._offers = {peer: own for peer, own in self._offers.items() if peer in self._peers}
+
+    def keep_only(self, donors: set[int]) -> bool:
+        """Whether all of these have made one. Then any other is dropped."""
+        offers = {peer: own for peer, own in self._offers.items() if peer.number in donors}
+        if complete := len(offers) == len(donors):
+            self._offers, self._donors_offered = offers, True
+        return complete
+
+    @property
+    def chosen(self) -> Hello | None:
+        """The latest; among liars, the median of enough of them."""
+        offers = list(self._offers.values())
+        if len(offers) <= 2 * self._liars:
+            return None
+        if not self._liars:
+            return offers[-1]
+        return replace(
+            offers[0],
+            vectors=list(np.median([offer.vectors for offer in offers], axis=0)),
+            round=median_low(offer.round for offer in offers),
+            seconds=median_low(offer.seconds for offer in offers),
+        )
+
+    @property
+    def are_over(self) -> bool:
+        """Whether every neighbour has made one or, if they are too few for liars, has answered."""
+        peers = self._peers
+        if len(peers) <= 2 * self._liars and all(peer.knows_me for peer in peers):
+            return True
+        return self._donors_offered or 0 < len(self._offers) == len(peers)

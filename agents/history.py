@@ -28,6 +28,7 @@ class StepLog:
         self._untold: Ranges = []
         self._clocks: list[float] = []
         self._trace: dict[int, Array] = {}
+        self._first_losses: list[tuple[int, float]] = []
 
     def record(self, step: int, clock: float | None, iterate: Array) -> None:
         """Note a step of the stream, with the iterate held before it."""
@@ -40,6 +41,10 @@ class StepLog:
             self._trace[step + 1] = iterate
         if clock is not None and self._spec.accounted:
             self._clocks.append(clock)
+
+    def record_first_loss(self, step: int, loss: float) -> None:
+        if self._spec.accounted:
+            self._first_losses.append((step, loss))
 
     @property
     def recent(self) -> Ranges:
@@ -65,8 +70,9 @@ class StepLog:
             traced_rounds=np.array(list(self._trace), dtype=np.int64),
             trace=np.array(list(self._trace.values()), dtype=np.float64),
             estimate=estimate,
+            first_losses=np.array(self._first_losses, dtype=np.float64).reshape(-1, 2),
         )
-        self._untold, self._clocks, self._trace = [], [], {}
+        self._untold, self._clocks, self._trace, self._first_losses = [], [], {}, []
         return progress
 
 
@@ -76,6 +82,7 @@ class Consumption:
 
     consumed: Ranges = field(default_factory=list)
     clocks: list[Array] = field(default_factory=list)
+    first_losses: list[Array] = field(default_factory=list)
 
 
 class ProgressTotal:
@@ -87,6 +94,8 @@ class ProgressTotal:
         extend_ranges(self._history.consumed, progress.consumed)
         if len(progress.clocks):
             self._history.clocks.append(progress.clocks)
+        if len(progress.first_losses):
+            self._history.first_losses.append(progress.first_losses)
         if len(progress.traced_rounds):
             self._traced.append(progress)
 
@@ -96,6 +105,7 @@ class ProgressTotal:
             progress,
             consumed=history.consumed,
             clocks=np.concatenate([[], *history.clocks]),
+            first_losses=np.concatenate([np.zeros((0, 2)), *history.first_losses]),
             traced_rounds=np.concatenate([part.traced_rounds for part in traced]),
             trace=np.concatenate([part.trace for part in traced]),
         )

@@ -2,7 +2,7 @@
 
 The rules that it keeps:
 
-- Only a neighbour's newest incarnation is heard, and under encryption only with its own key.
+- Only a neighbour's newest incarnation is heard, and only with its own key if it has one.
 - An estimate counts only if it was made for this incarnation, since its ledger was kept for it.
   A one-way link is the exception: its sender keeps nothing for the far end, and needs no reply.
 - Where the algorithm allows for liars, no round or model is taken on their word alone.
@@ -12,10 +12,10 @@ The rules that it keeps:
 import math
 from collections.abc import Callable, Container
 from dataclasses import replace
-from statistics import median_low
 
 import numpy as np
 
+from peergrad.agents.handshake import Offers
 from peergrad.agents.peer import Peer
 from peergrad.agents.schedules import Schedule
 from peergrad.agents.spec import AgentSpec
@@ -58,7 +58,8 @@ class Neighbours:
         self.traffic = Traffic()
         self._foreign, self._notice_foreign_at = 0, _FEWEST_FOREIGN
         self.epoch: float | None = None  # when learning began
-        self.paused = False
+        self._seconds_before = spec.snapshot.seconds if spec.snapshot else 0.0
+        self._paused = False
         #: The highest round from anyone, liar or not, while joining or paused. It only ends faults.
         self.seen_idle = 0
         self._liars = spec.config.algorithm.tolerated_liars
@@ -67,11 +68,9 @@ class Neighbours:
         self.lossy = False
         self.restarted: set[Peer] = set()  # their links' state is to be zeroed
         self.asking: set[Peer] = set()  # for a hello
-        self._offers: dict[Peer, Hello] = {}
-        self._donors_offered = False
-        #: The keys of those that are neighbours in some stage. Each end gets there by itself.
-        self.planned: dict[int, str | None] = {}
-        self.planned_addresses: dict[int, str] = {}  # as they have told since the last stage
+        self.offers = Offers(self.peers, self._liars)
+        self._planned: dict[int, str | None] = {}
+        self._planned_addresses: dict[int, str] = {}
 
     def _set_peers(self, neighbourhood: Neighbourhood, kept: dict[int, Peer], now: float) -> None:
         numbers = neighbourhood.neighbours
@@ -93,40 +92,13 @@ class Neighbours:
         old = {peer.number: peer for peer in self.peers if peer.number in kept}
         places = [old[number].link if number in old else -1 for number in neighbourhood.neighbours]
         self._set_peers(neighbourhood, old, now)
-        for peers in (self.restarted, self.asking, self._schedule.awaited):
-            peers.intersection_update(self.peers)
-        self._offers = {peer: own for peer, own in self._offers.items() if peer in self.peers}
+        self.restarted.intersection_update(self.peers)
+        self.asking.intersection_update(self.peers)
+        for peer in self._schedule.awaited.difference(self.peers):
+            self._schedule.forget(peer)
+        self.offers.drop_strangers()
         self.injector.set_links(neighbourhood.neighbours, kept)
         return places
-
-    @property
-    def offer(self) -> Hello | None:
-        """A neighbour's estimate, to start warm from; among liars, the median of enough of them."""
-        offers = list(self._offers.values())
-        if len(offers) <= 2 * self._liars:
-            return None
-        if not self._liars:
-            return offers[-1]
-        return replace(
-            offers[0],
-            vectors=list(np.median([offer.vectors for offer in offers], axis=0)),
-            round=median_low(offer.round for offer in offers),
-            seconds=median_low(offer.seconds for offer in offers),
-        )
-
-    @property
-    def offers_are_over(self) -> bool:
-        """Whether every neighbour has made one or, if they are too few for liars, has answered."""
-        if len(self.peers) <= 2 * self._liars and all(peer.knows_me for peer in self.peers):
-            return True
-        return self._donors_offered or 0 < len(self._offers) == len(self.peers)
-
-    def keep_offers_of(self, donors: set[int]) -> bool:
-        """Whether all of them have made one. Then any other is dropped."""
-        offers = {peer: own for peer, own in self._offers.items() if peer.number in donors}
-        if complete := len(offers) == len(donors):
-            self._offers, self._donors_offered = offers, True
-        return complete
 
     def _shows(self, peer: Peer, round_: int) -> None:
         """Take in a round beyond `furthest`."""
@@ -137,8 +109,39 @@ class Neighbours:
         self.furthest = round_
 
     def begin(self, epoch: float, now: float) -> None:
-        self.epoch, self._offers = epoch, {}
+        self.epoch = epoch
+        self.offers.clear()
         self.extend_deadlines(math.inf, now)
+
+    def seconds(self, now: float) -> float:
+        """The run's time, which stands still until learning begins."""
+        return self._seconds_before if self.epoch is None else now - self.epoch
+
+    def set_paused(self, paused: bool) -> None:
+        self._paused = paused
+
+    def plan(self, keys: dict[int, str | None]) -> None:
+        """These nodes are neighbours at some time. Each end of a link gets there by itself."""
+        self._planned = keys
+
+    def take_addresses(self) -> dict[int, str]:
+        """Those of its neighbours, and those that planned ones have told since the last call."""
+        told, self._planned_addresses = self._planned_addresses, {}
+        return told | {peer.number: peer.address for peer in self.peers}
+
+    def count_into(self, traffic: Traffic) -> None:
+        """Go on from counts that outlast this agent."""
+        self.traffic = traffic
+
+    def count_sent(self, frames: list[tuple[Peer, Bytes]], now: float) -> None:
+        traffic = self.traffic
+        traffic.sent += len(frames)
+        for peer, data in frames:
+            peer.sent_at = now
+            traffic.bytes += len(data)
+
+    def greeted(self, peers: list[Peer]) -> None:
+        self.asking.difference_update(peers)
 
     def restore(self, snapshot: Snapshot) -> None:
         if snapshot.incarnation != self.incarnation:
@@ -162,13 +165,13 @@ class Neighbours:
                 self._notice(FOREIGN_FRAMES, None)
             return
         peer = self.by_number.get(frame.sender)
-        if peer is None and self.planned.get(frame.sender, "") == key:
+        if peer is None and self._planned.get(frame.sender, "") in (None, key):
             if isinstance(frame, Hello) and frame.address.startswith(_SCHEMES):
-                self.planned_addresses[frame.sender] = frame.address
+                self._planned_addresses[frame.sender] = frame.address
             self._see(frame)  # all its old neighbours may have retired
         elif (
             peer is None
-            or key != peer.key
+            or peer.key not in (None, key)
             or frame.incarnation < (peer.incarnation or 1)
             or frame.round > self._last_round
         ):
@@ -192,7 +195,7 @@ class Neighbours:
                 self._arrive(peer, frame, len(data), delivery, now)
 
     def _see(self, frame: Estimate | Hello) -> None:
-        if self.paused or self.epoch is None:
+        if self._paused or self.epoch is None:
             self.seen_idle = max(self.seen_idle, frame.round)
 
     def release(self, now: float) -> None:
@@ -208,19 +211,19 @@ class Neighbours:
         if isinstance(frame, Hello) and frame.address.startswith(_SCHEMES):
             peer.address = frame.address  # even in a pause: it may not be told again for a while
         self._see(frame)
-        if self.paused:
+        if self._paused:
             if frame.round > self.furthest:
                 self._shows(peer, frame.round)
             return
         if frame.incarnation != peer.incarnation:
             if peer.incarnation and peer.sends:
                 self.restarted.add(peer)
-                self._schedule.awaited.discard(peer)
+                self._schedule.forget(peer)
             peer.reincarnate(frame.incarnation)
         if isinstance(frame, Hello):
             if frame.serial <= peer.hello_serial:
                 return
-            self._greeted(peer, frame)
+            self._take_hello(peer, frame)
         elif not peer.sends:
             self.traffic.rejected += 1
             return
@@ -239,7 +242,8 @@ class Neighbours:
         peer.heard_at = now
         peer.knows_me = peer.knows_me or frame.addressee == self.incarnation
         if peer.silent:
-            peer.silent, self._schedule.was_away = False, True
+            peer.silent = False
+            self._schedule.note_absence()
             self._notice("neighbour-back", peer.number)
         if frame.round > peer.closed:
             peer.closed = frame.round
@@ -270,13 +274,12 @@ class Neighbours:
         if peer.phase == "joining":
             peer.phase = "learning"
 
-    def _greeted(self, peer: Peer, hello: Hello) -> None:
+    def _take_hello(self, peer: Peer, hello: Hello) -> None:
         peer.hello_serial, peer.phase = hello.serial, hello.phase
         if hello.asks or hello.addressee != self.incarnation:
             self.asking.add(peer)
         if hello.vectors and self.epoch is None:
-            self._offers.pop(peer, None)
-            self._offers[peer] = hello
+            self.offers.add(peer, hello)
         if peer in self._schedule.awaited and hello.round >= self._schedule.round and peer.newest:
             self.lossy = True
 

@@ -15,10 +15,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from peergrad.agents.peer import Peer
+from peergrad.agents.times import AFTERMATH_S, HEARTBEAT_S, LONGEST_OUTAGE_S, SILENCE_S
 from peergrad.protocol.addresses import host_of
 
 _RETRANSMITS = 2  # the byte of struct tcp_info that counts time-outs since the last progress
-_RESCAN_S = 1.0
 _THIN_LINEAR_TIMEOUTS, _RTO_MAX_MS, _RTO_MIN_US = 16, 44, 45  # the last two since Linux 6.15
 _QUICK_RETRIES = (
     (_THIN_LINEAR_TIMEOUTS, 1),
@@ -26,9 +26,6 @@ _QUICK_RETRIES = (
     # Added to the measured round trip. The least that is allowed depends on the kernel's tick.
     *((_RTO_MIN_US, least_us) for least_us in (20_000, 8000, 2000)),
 )
-LONGEST_WAIT_S = 10.0
-LOOK_S = 0.2
-_LEAST_AFTERMATH_S = 1.5  # the way back retries on a timer of its own
 
 
 class Connections:
@@ -40,7 +37,7 @@ class Connections:
 
     def __init__(self) -> None:
         self._descriptors: dict[str, int] = {}
-        self._scanned_at = -_RESCAN_S
+        self._scanned_at = -SILENCE_S
 
     def nudge(self, address: str, now: float) -> bool:
         """Have the connection retry quickly from now on. Says whether its packets are being lost.
@@ -49,7 +46,7 @@ class Connections:
         """
         if sys.platform != "linux":
             return False
-        if address not in self._descriptors and now - self._scanned_at >= _RESCAN_S:
+        if address not in self._descriptors and now - self._scanned_at >= SILENCE_S:
             self._scanned_at, self._descriptors = now, dict(_connected())
         if (descriptor := self._descriptors.get(address)) is None:
             return False
@@ -99,12 +96,12 @@ class Outages:
     async def sit_out(self) -> None:
         """Until cancelled."""
         while True:
-            await asyncio.sleep(LOOK_S)
+            await asyncio.sleep(HEARTBEAT_S)
             self.look(time.monotonic())
 
     def look(self, now: float) -> None:
         for peer in self._peers:
-            if peer.heard_at > self._excused_at and now - peer.heard_at < LOOK_S / 2:
+            if peer.heard_at > self._excused_at and now - peer.heard_at < HEARTBEAT_S / 2:
                 self._spans.pop(peer, None)
             elif host_of(peer.address) != self._own_host and self._is_cut_off(peer, now):
                 peer.heard_at = now
@@ -119,4 +116,4 @@ class Outages:
             return False
         first, last = self._spans[peer]
         # TCP doubles its pauses, so the way back may need as long again.
-        return now < min(last + max(last - first, _LEAST_AFTERMATH_S), first + LONGEST_WAIT_S)
+        return now < min(last + max(last - first, AFTERMATH_S), first + LONGEST_OUTAGE_S)

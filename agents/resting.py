@@ -9,12 +9,16 @@ import math
 from collections.abc import Callable
 
 from peergrad.agents.sample_sources import Backlog, ScoredSource
+from peergrad.agents.times import (
+    DROWSY_S,
+    LONGEST_IDLE_S,
+    LONGEST_PAUSE_S,
+    SHORTEST_IDLE_S,
+    UPKEEP_S,
+)
 from peergrad.learning.config import ENDLESS, LearningConfig
 
-LOOK_S = 0.05  # between two looks for a new sample
-SHORTEST_REST_S, LONGEST_REST_S = 0.005, 0.25  # between two steps that only mix
 MIXING_STEPS = 60  # after the last row, in a run with no last round
-DROWSY_S, LONGEST_PAUSE_S = 10.0, 30.0
 PAUSES_OF_SILENCE = 4
 
 
@@ -23,7 +27,7 @@ def pause_after(quiet_s: float) -> float:
     return min(max(quiet_s - DROWSY_S, 0) / 10, LONGEST_PAUSE_S)
 
 
-class Rest:
+class Idling:
     """With no sample a node steps only to keep up with a neighbour, or to finish mixing.
 
     So a node without data never holds the others back, and a network without data falls quiet.
@@ -39,14 +43,14 @@ class Rest:
 
     def rouse(self, now: float) -> None:
         """Mix afresh, as after a row."""
-        self._rest_s, self._until, self._steps_left = SHORTEST_REST_S, now, self._allowance
+        self._idle_s, self._until, self._steps_left = SHORTEST_IDLE_S, now, self._allowance
         self.active_at = self._stepped_at = now
 
     def ends(self, now: float, others_moved: Callable[[int], bool], furthest: int) -> bool:
         if self._arrivals.ready:
-            self._rest_s, self._steps_left, self.active_at = SHORTEST_REST_S, self._allowance, now
+            self._idle_s, self._steps_left, self.active_at = SHORTEST_IDLE_S, self._allowance, now
         elif (follows := others_moved(furthest)) or now >= self._until:
-            self._rest_s = min(1.5 * self._rest_s, LONGEST_REST_S)
+            self._idle_s = min(1.5 * self._idle_s, LONGEST_IDLE_S)
             # A lock-step neighbour may itself be only mixing, and the two would never stop.
             renewed = follows and not self._lockstep
             self._steps_left = self._allowance if renewed else self._steps_left - 1
@@ -55,11 +59,11 @@ class Rest:
         else:
             return False
         self._stepped_at = now
-        self._until = now + self._rest_s if self._steps_left > 0 else math.inf
+        self._until = now + self._idle_s if self._steps_left > 0 else math.inf
         return True
 
     def look_at(self, now: float) -> float:
-        return min(self._until, now + LOOK_S)
+        return min(self._until, now + UPKEEP_S)
 
     def pause_s(self, now: float, delivered_at: float) -> float:
         """`delivered_at` is when the last estimate came."""

@@ -19,6 +19,7 @@ from peergrad.agents.agent import AgentCore
 from peergrad.agents.outages import Outages
 from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec
+from peergrad.agents.times import LONGEST_BURST_S, SHARED_BURST_S, SHORTEST_BURST_S, SILENCE_S
 from peergrad.base.errors import RunError
 from peergrad.protocol.frames import LARGE_BYTES, MAX_HEADER_BYTES, Codec
 from peergrad.protocol.messages import (
@@ -33,10 +34,7 @@ from peergrad.protocol.packing import Bytes, pack
 from peergrad.protocol.sockets import Socket, Sockets, readable
 
 log = logging.getLogger("peergrad.agent")
-# A burst outlasts several rounds, or an agent in a crowd would pay for its end in every one.
-SHORTEST_BURST_S, LONGEST_BURST_S, WAITS_IN_A_BURST = 0.05, 0.25, 25
-SHARED_BURST_S = 0.002  # on a loop that has other work
-SUBSCRIPTION_S = 1.0  # at most, since the monitor may be dead
+WAITS_IN_A_BURST = 25
 FRAMES_PER_DRAIN = 256  # a flood must not keep an agent from stepping
 _BLOCK_MS, _STEADY_BLOCK_MS = 10, 100
 _NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
@@ -89,7 +87,7 @@ class Runtime:
     async def await_subscription(self) -> None:
         """Reports are dropped until the monitor has subscribed, which may outlast a short run."""
         if self._monitor:
-            await readable(self._monitor, SUBSCRIPTION_S)
+            await readable(self._monitor, SILENCE_S)  # and no longer, since it may be dead
 
     async def run(self) -> None:
         """Until `stop`, or until a fault crashes the node."""

@@ -17,7 +17,9 @@ from peergrad.base.arrays import Ints
 from peergrad.learning.algorithms.base import Links, Tick
 from peergrad.learning.algorithms.links import Position
 from peergrad.learning.config import LearningConfig
+from peergrad.learning.first_pass import first_loss
 from peergrad.learning.learner import DIVERGED_SQUARED_NORM, Learner, check_graph
+from peergrad.learning.model import Samples
 from peergrad.protocol.frames import Estimate, Hello, step_counts_length
 from peergrad.protocol.messages import Neighbourhood, Snapshot
 
@@ -37,6 +39,7 @@ def links_of(spec: AgentSpec, neighbourhood: Neighbourhood) -> Links:
 class Schedule(ABC):
     def __init__(self, spec: AgentSpec, neighbourhood: Neighbourhood, source: SampleSource) -> None:
         self._config, self._source = spec.config, source
+        self._first_pass_rows = spec.first_pass_rows
         self._share = None if spec.share == 1 else spec.share
         check_graph(spec.config, neighbourhood.mixing)
         self.learner = Learner(spec.config, spec.initial, links_of(spec, neighbourhood))
@@ -48,8 +51,7 @@ class Schedule(ABC):
         self.turn = 0  # the last round that it finished; in async mode, its own count
         self.exchanges = len(spec.config.payloads)  # in a round
         self.last_exchange = self.exchanges - 1  # the last that it began, within its round
-        #: Whether it may have missed rounds that the others have had.
-        self.was_away = spec.restarted_at is not None
+        self._was_away = spec.restarted_at is not None
         self.sends = False  # whether the last step has an estimate for the neighbours
         self.open: Tick | None = None  # the round that waits for its neighbours
         self.awaited: set[Peer] = set()
@@ -84,6 +86,22 @@ class Schedule(ABC):
     def give_up(self, peer: Peer, now: float) -> None:  # noqa: B027
         """Stop waiting for a neighbour whose deadline ran out."""
 
+    def forget(self, peer: Peer) -> None:
+        """Stop waiting for a neighbour that has restarted, or is one no longer."""
+        self.awaited.discard(peer)
+
+    def note_absence(self) -> None:
+        """It may have missed rounds that the others have had."""
+        self._was_away = True
+
+    def start_at(self, round_: int) -> None:
+        self.round = round_
+
+    def start_from(self, offer: Hello) -> None:
+        self.learner.restart(*(vector.copy() for vector in offer.vectors))
+        self.round = offer.round
+        self.timeouts.expect(offer.seconds / max(offer.round, 1))
+
     def retune(self, config: LearningConfig) -> None:
         """Go on with another step rule or regulariser. All else must be as it was."""
         self._config = config
@@ -92,6 +110,15 @@ class Schedule(ABC):
     def restore(self, snapshot: Snapshot) -> None:
         self.round, self.turn = snapshot.round, snapshot.steps
         self.learner.restore(snapshot.state)
+
+    def _consume(self, step: int, clock: float | None, samples: Samples) -> Samples:
+        """Log a step's samples, and give those to learn from."""
+        config, learner, liars = self._config, self.learner, self.exchange.liars
+        self.step_log.record(step, clock, learner.node.w)
+        if step * config.batch_size < (rows := self._first_pass_rows):
+            loss = first_loss(config, learner.estimate, samples, step, rows)
+            self.step_log.record_first_loss(step, float(loss))
+        return liars.samples(samples) if liars.lying else samples
 
     @property
     def diverged(self) -> bool:
@@ -115,11 +142,11 @@ class LockStepSchedule(Schedule):
     def _left_behind(self, furthest: int) -> bool:
         # Where not every link carries every exchange both ways, neighbours may be far apart with
         # nothing amiss.
-        return furthest > self.round + self.lag and (self.was_away or not self.learner.links._on)
+        return furthest > self.round + self.lag and (self._was_away or not self.learner.links._on)
 
     def catch_up(self, furthest: int) -> bool:
         if behind := furthest > self.round + self.lag and self._left_behind(furthest):
-            self.round, self.was_away = furthest - 1, False
+            self.round, self._was_away = furthest - 1, False
         return behind
 
     def step(self, peers: list[Peer], now: float) -> bool:
@@ -127,9 +154,7 @@ class LockStepSchedule(Schedule):
         self.turn, self.round = self.round, (round_ := self.round + 1)
         samples = self._source.take(round_ - 1, learner.estimate)
         if samples is not None:
-            self.step_log.record(round_ - 1, None, learner.node.w)
-            if self.exchange.liars.lying:
-                samples = self.exchange.liars.samples(samples)
+            samples = self._consume(round_ - 1, None, samples)
         self.sends = round_ % config.local_steps == 0
         learner.adapt(tick := config.tick(round_, samples, self._share, self.sends))
         if self.diverged:
@@ -209,7 +234,7 @@ class AsyncSchedule(Schedule):
 
     def catch_up(self, furthest: int) -> bool:
         if not self._gossips:
-            if self.was_away and not self.turn:  # its own count is lost, and was no higher
+            if self._was_away and not self.turn:  # its own count is lost, and was no higher
                 self.step_counts[self._entry] = self.round
             self._agreed = max(furthest, self.round)
         self._sum = self._total()
@@ -224,7 +249,6 @@ class AsyncSchedule(Schedule):
 
     def step(self, peers: list[Peer], now: float) -> bool:
         config, learner, step_counts = self._config, self.learner, self.step_counts
-        liars = self.exchange.liars
         step, known = self._steps, step_counts.item(self._entry)
         if self._recovers_count:
             step, self._recovers_count = max(step, known), not self._shares_entry
@@ -239,9 +263,7 @@ class AsyncSchedule(Schedule):
         if clock < OWN_CLOCK_STEPS:
             clock = max(clock, min(own, OWN_CLOCK_STEPS), 1)
         if samples is not None:
-            self.step_log.record(step, clock, learner.node.w)
-            if liars.lying:
-                samples = liars.samples(samples)
+            samples = self._consume(step, clock, samples)
         self.sends = (self.turn + 1) % config.local_steps == 0
         index = clock if config.shared_clock else own or 1
         learner.adapt(tick := config.tick(index, samples, self._share, self.sends))

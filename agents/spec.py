@@ -6,6 +6,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from peergrad.agents.times import START_S
 from peergrad.base.arrays import Array, Ints
 from peergrad.base.records import record
 from peergrad.learning.config import LearningConfig
@@ -73,11 +74,12 @@ class AgentSpec:
     laplacian_radius: float = 0.0
     steer: Steer = field(default_factory=Steer)
     traced_rounds: Ints = field(default_factory=lambda: np.arange(0))  # for the regret
+    first_pass_rows: int = 0  # of its shard, to be scored before they are learned
     checkpoint_rounds: int = 0
     #: Whether someone reads its `Progress`. If not, it keeps no history.
     accounted: bool = True
     #: How long it waits at the start for a neighbour that doesn't answer.
-    start_patience_s: float = 10.0
+    start_patience_s: float = START_S
     stages: tuple[NodeStage, ...] = ()  # if nodes join or retire
     #: Of a fleet's encoding. Estimates with another number of them are never mixed in.
     extensions: int = 0

@@ -13,13 +13,10 @@ import numpy as np
 from peergrad.agents.neighbours import Neighbours
 from peergrad.agents.peer import Peer
 from peergrad.agents.spec import AgentSpec
-from peergrad.learning.learner import Learner
+from peergrad.agents.times import FAREWELL_S, GREET_S, NEW_LINK_S, UNANSWERED_S
+from peergrad.learning.learner import Learner, migrated
 from peergrad.protocol.faults.members import NodeStage
 from peergrad.protocol.messages import Neighbourhood
-
-PATIENCE_S = 4.0  # for the other end of a new link, which another fault may keep away
-GREET_S, _FAREWELL_S, _UNANSWERED_S = 0.01, 0.1, 0.5
-_SAVED_AS = "_stage"  # among the node's state, where a checkpoint will find it
 
 
 class StagedAgent(Protocol):
@@ -45,9 +42,9 @@ class Stages:
         #: Neighbours of other stages. They are greeted for a while, since one that is paused learns
         #: the round in no other way.
         self.others: list[Peer] = []
-        agent.neighbours.planned = whole.keys
+        agent.neighbours.plan(whole.keys)
         if spec.snapshot:
-            self._enter(int(spec.snapshot.state[f"node.{_SAVED_AS}"]), now)
+            self._enter(int(migrated(spec.snapshot.state)["fault.stage"]), now)
             self._strangers = []
         else:
             round_, seconds = spec.restarted_at or (1, 0.0)
@@ -82,36 +79,33 @@ class Stages:
             before = self.others + peers
             self.others = [peer for peer in before if peer.number not in stage.neighbours]
         self._relink(stage, kept, now)
-        self._number, self._until = number, now + PATIENCE_S
-        setattr(self._agent.learner.node, _SAVED_AS, np.float64(number))
+        self._number, self._until = number, now + NEW_LINK_S
+        self._agent.learner.keep_for_faults(stage=np.float64(number))
         if number:
             self._strangers = [p for p in peers if p.number not in kept or p in self._strangers]
 
     def _relink(self, stage: NodeStage, kept: Container[int], now: float) -> None:
-        neighbours = self._agent.neighbours
-        moved = neighbours.planned_addresses | {own.number: own.address for own in neighbours.peers}
-        for number, address in moved.items():
+        for number, address in self._agent.neighbours.take_addresses().items():
             self._contacts[number] = replace(self._contacts[number], address=address)
-        neighbours.planned_addresses.clear()
         contacts = [self._contacts[other] for other in stage.neighbours]
         links = Neighbourhood(self._whole.nodes, stage.neighbours, stage.weights, contacts)
         self._agent.relink(links, kept, stage.laplacian_radius, now)
 
     def awaits_offers(self, now: float) -> bool:
         """While the node is joining. Once all its donors have made one, the others' are dropped."""
-        neighbours, waited_s = self._agent.neighbours, now - self._until + PATIENCE_S
+        neighbours, waited_s = self._agent.neighbours, now - self._until + NEW_LINK_S
         unanswered = not any(own.knows_me and own.phase != "joining" for own in neighbours.peers)
         cold = self._agent.spec.restarted_at and not self._agent.spec.snapshot
-        if cold and unanswered and waited_s > _UNANSWERED_S and not self._asks_around:
+        if cold and unanswered and waited_s > UNANSWERED_S and not self._asks_around:
             # The run may have gone on to a stage in which it has other neighbours.
             stages, self._asks_around = self._stages[self._number :], True
             every = sorted({other for stage in stages for other in stage.neighbours})
             self._relink(
                 replace(stages[0], neighbours=every, weights=[0.0] * len(every)), every, now
             )
-        if not self._donors or waited_s > PATIENCE_S / 2:
+        if not self._donors or waited_s > NEW_LINK_S / 2:
             return False
-        return not neighbours.keep_offers_of(self._donors)
+        return not neighbours.offers.keep_only(self._donors)
 
     @property
     def waits(self) -> bool:
@@ -126,5 +120,5 @@ class Stages:
         ]
         due = [peer for peer in self._strangers if now - peer.greeted_at >= GREET_S / 2]
         if now < self._until:
-            due += [peer for peer in self.others if now - peer.greeted_at >= _FAREWELL_S]
+            due += [peer for peer in self.others if now - peer.greeted_at >= FAREWELL_S]
         return due

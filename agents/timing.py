@@ -11,19 +11,24 @@ from typing import Literal
 import numpy as np
 
 from peergrad.agents.spec import AgentSpec
+from peergrad.agents.times import (
+    CATCH_UP_S,
+    FIRST_ROUND_S,
+    HEARTBEATS_IN_A_SILENCE,
+    LONGEST_SILENCE_S,
+    SHORTEST_PROBE_S,
+    SILENCE_S,
+    STALL_MEMORY_S,
+)
 from peergrad.protocol.faults import FaultSchedule
 from peergrad.protocol.messages import Steer
 
 NOMINAL_PACE = 1000.0  # what "slow" is slower than, in a run that has no pace of its own
-CATCH_UP_S = 0.005  # timers fire late, and the steps after make up for this much
 _ROUNDS_BETWEEN_NEWS = 10
-SHORTEST_SILENCE_S = 1.0
-SHORTEST_PROBE_S = 0.002
-_FIRST_GUESS_S = 0.4  # the first rounds of a large network are slow
 _WAITS_OF_SILENCE = 8
 # A node is silent during a step. So slow steps, its own or a neighbour's, lengthen its deadline.
 OWN_STALLS = 3  # a neighbour's step may take this many times as long as its own
-_STALLS_OF_SILENCE, _LONGEST_SILENCE_S, _STALL_MEMORY_S = 3, 60.0, 120.0
+_STALLS_OF_SILENCE = 3
 
 
 class Pacing:
@@ -51,7 +56,7 @@ class Pacing:
         """The node's own count may still be inside an outage that the network has left."""
         self._earliest = (round_, seconds)
 
-    def halt(self, round_: int, seconds: float) -> Literal["crashed", "paused"] | None:
+    def halt(self, round_: int, seconds: float) -> Literal["crash", "pause"] | None:
         """What stops this round, if anything. It also notes how slow the round is."""
         if self._slow:  # on any node: the others must keep the pace that it is slower than
             slowed = any(fault.in_force(round_, seconds) for fault in self._slow)
@@ -64,7 +69,7 @@ class Pacing:
         ]
         self._factor = math.prod(active.fault.factor for active in striking if active.slows)
         outages = {active.outage for active in striking}
-        return "crashed" if "crash" in outages else "paused" if "pause" in outages else None
+        return "crash" if "crash" in outages else "pause" if "pause" in outages else None
 
     def stepped(self, now: float, at_least_s: float) -> None:
         if self.interval_s or at_least_s:
@@ -74,6 +79,9 @@ class Pacing:
             self.due = (self.due if self.due > earliest else earliest) + interval_s
             self._dawdle_s = interval_s - paced_s
 
+    def postpone(self, until: float) -> None:
+        self.due = until
+
     def hurry(self) -> None:
         """Take back the last step's `at_least_s`."""
         self.due, self._dawdle_s = self.due - self._dawdle_s, 0.0
@@ -81,10 +89,10 @@ class Pacing:
 
 class Timeouts:
     def __init__(self) -> None:
-        self.typical_wait_s = _FIRST_GUESS_S
+        self.typical_wait_s = FIRST_ROUND_S
         self._short_wait_s = SHORTEST_PROBE_S
         self._waits = 0
-        self.pause_s = self.patience_s = 0.0  # as in `Rest`
+        self.pause_s = self.patience_s = 0.0
         self._round_times_s = deque[float](maxlen=5)
         self._timed: tuple[int, float] | None = None
         self._stalls = deque[tuple[float, float]](maxlen=16)  # how long each was, and when
@@ -92,6 +100,10 @@ class Timeouts:
     def expect(self, round_s: float) -> None:
         """Improve on the first guess, on joining a run whose rounds have taken this long."""
         self.typical_wait_s = min(self.typical_wait_s, round_s)
+
+    def idle(self, pause_s: float, patience_s: float) -> None:
+        """For lack of rows, it speaks only every `pause_s`, and bears `patience_s` of silence."""
+        self.pause_s, self.patience_s = pause_s, patience_s
 
     def time_rounds(self, round_: int, now: float) -> None:
         """Take in, every little while, how far the agent has come in company."""
@@ -118,30 +130,30 @@ class Timeouts:
         self._timed = None
 
     def stalled(self, stall_s: float, now: float) -> None:
-        if stall_s > SHORTEST_SILENCE_S / 2 and not self.patience_s:
+        if stall_s > SILENCE_S / 2 and not self.patience_s:
             self._stalls.append((stall_s, now))
 
     def deadline_s(self, now: float) -> float:
         """After this long without a word, a neighbour is no longer waited for."""
         # The longest stall is left out: one alone is a pause, and no sign of slow steps.
-        stalls_s = sorted(length for length, at in self._stalls if now - at < _STALL_MEMORY_S)[:-1]
-        slow_s = min(_STALLS_OF_SILENCE * stalls_s[-1], _LONGEST_SILENCE_S) if stalls_s else 0.0
+        stalls_s = sorted(length for length, at in self._stalls if now - at < STALL_MEMORY_S)[:-1]
+        slow_s = min(_STALLS_OF_SILENCE * stalls_s[-1], LONGEST_SILENCE_S) if stalls_s else 0.0
         return max(self.silence_s, self.patience_s, slow_s)
 
     @property
     def round_s(self) -> float:
         """What a round has lately taken. A median, so that a stall doesn't count."""
-        return min(median_low(self._round_times_s or [0.0]), _FIRST_GUESS_S)
+        return min(median_low(self._round_times_s or [0.0]), FIRST_ROUND_S)
 
     @property
     def silence_s(self) -> float:
         """The deadline while steps are quick. Heartbeats keep to it, since others may."""
-        return max(SHORTEST_SILENCE_S, _WAITS_OF_SILENCE * self.typical_wait_s)
+        return max(SILENCE_S, _WAITS_OF_SILENCE * self.typical_wait_s)
 
     @property
     def heartbeat_s(self) -> float:
         """An agent that has nothing else to send shows this often that it is alive."""
-        return max(self.silence_s / 5, self.pause_s)
+        return max(self.silence_s / HEARTBEATS_IN_A_SILENCE, self.pause_s)
 
     @property
     def probe_s(self) -> float:

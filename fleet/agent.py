@@ -243,7 +243,7 @@ class FleetNode(Attendee):
         links = self._rosters.first_neighbourhood(reply.neighbourhood, bool(spec.restarted_at))
         service.start(spec, links, source, self._hear, intercept=self._exchange.before)
         agent, estimates = service.agent, self._folder.estimates if self._folder else None
-        agent.neighbours.traffic = self._saved.traffic
+        agent.neighbours.count_into(self._saved.traffic)
         self._source, self._rows = source, source if isinstance(source, ScoredSource) else None
         self._saver = Saver(agent, source, self._saved, member.state, estimates)
         self._phase, self._steer = NodePhase.LEARNING, spec.steer
@@ -305,7 +305,7 @@ class FleetNode(Attendee):
             return spec
         seconds = max(reply.seconds, snapshot.seconds if snapshot else 0.0)
         if snapshot:  # its links may have changed, and their state ends with the incarnation anyway
-            state = {name: own for name, own in snapshot.state.items() if name.startswith("node.")}
+            state = {k: own for k, own in snapshot.state.items() if not k.startswith("link.")}
             snapshot = replace(snapshot, seconds=seconds, state=state)
         return replace(
             spec,

@@ -59,7 +59,8 @@ class EncodingExchange:
             note: Note | RosterNote = unpack(data[len(MARK) :], Note, RosterNote)  # type: ignore[assignment]
         except MalformedError:
             return False
-        if self.senders.get(note.sender, "") != key or not note.address.startswith("tcp://"):
+        is_known = self.senders.get(note.sender, "") in (None, key)
+        if not (is_known and note.address.startswith("tcp://")):
             return False
         self.addresses[note.sender] = note.address
         if isinstance(note, RosterNote):

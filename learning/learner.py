@@ -35,6 +35,15 @@ def check_graph(config: LearningConfig, mixing: Mixing | None) -> None:
         raise InputError(f"{config.title} needs a reply on every link.\n{fix}")
 
 
+def migrated(snapshot: dict[str, Any]) -> dict[str, Any]:
+    """Release 0.1 saved the faults' state among the node's."""
+    old = ("node._stage", "node._overheard")
+    return {
+        key.replace("node._", "fault.") if key.startswith(old) else key: value
+        for key, value in snapshot.items()
+    }
+
+
 class Learner:
     def __init__(self, config: LearningConfig, initial: Array, links: Links) -> None:
         self.algorithm = algorithm = config.algorithm
@@ -47,6 +56,7 @@ class Learner:
         if beta := self._beta:
             self.node._lateness, self._bearable = ZERO, BEARABLE_LATENESS / (beta * (1 - beta))
         self.links = links
+        self.fault_state: dict[str, Any] = {}  # not the algorithm's, but saved with it
         self._local_steps, self.payloads = config.local_steps, config.payloads
         self._last_exchange = len(self.payloads) - 1
         self._node_vectors = (*algorithm.node_vectors, *["_momentum"] * bool(self._beta))
@@ -199,20 +209,26 @@ class Learner:
         self.node._average, self._averages = self.estimate, config.step.average
         self.model = config.model
 
+    def keep_for_faults(self, **values: Any) -> None:
+        self.fault_state.update(values)
+
     def snapshot(self) -> dict[str, Any]:
         """All state. It stays valid, since no step changes an array in place."""
         node = {f"node.{name}": value for name, value in vars(self.node).items()}
         if "number" not in self._node_names:
             del node["node.number"]
-        return node | {f"link.{name}": getattr(self.links, name) for name in self._link_names}
+        links = {f"link.{name}": getattr(self.links, name) for name in self._link_names}
+        return node | links | {f"fault.{name}": own for name, own in self.fault_state.items()}
 
     def restore(self, snapshot: dict[str, Any], nodes: Any = np.True_) -> None:
         """Go back to a snapshot, for the nodes of this mask and their ends of the links."""
         links = self.links.spread(nodes)
-        for key, value in snapshot.items():
+        homes = {"node": vars(self.node), "link": vars(self.links), "fault": self.fault_state}
+        for key, value in migrated(snapshot).items():
             owner, name = key.split(".")
-            state, mask = (vars(self.node), nodes) if owner == "node" else (vars(self.links), links)
-            if name in state or name.startswith("_"):  # an earlier rule may have kept more
+            state, mask = homes[owner], links if owner == "link" else nodes
+            # An earlier rule may have kept more.
+            if name in state or name.startswith("_") or owner == "fault":
                 saved = value if np.ndim(value) else np.float64(value)
                 if np.result_type(self._start.get(name, 0.0)).kind == "b":  # saved as numbers
                     saved = saved != 0

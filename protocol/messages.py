@@ -3,6 +3,8 @@
 from dataclasses import field
 from typing import Literal
 
+import numpy as np
+
 from peergrad.base.arrays import Array, Ints
 from peergrad.base.records import record
 from peergrad.learning.mixing import Mixing
@@ -95,6 +97,8 @@ class Progress:
     trace: Array  # the iterate before each of those rounds
     estimate: Array | None = None  # once it is done, and when it is stopped
     liar: bool = False  # then it is left out of every score, from the first round on
+    #: Rows of a step and its summed loss before it was learned, in the first pass over a shard.
+    first_losses: Array = field(default_factory=lambda: np.zeros((0, 2)))
 
 
 @record("Notice")

@@ -122,10 +122,10 @@ class Liars:
         return values.reshape(*self._learner.node.w.shape[:-1], 1)
 
     def _overheard(self, exchange: int, name: str) -> list[Any]:
-        return [vars(self._learner.node).get(key, np.nan) for key in _keys(exchange, name)]
+        return [self._learner.fault_state.get(key, np.nan) for key in _keys(exchange, name)]
 
     def overhear(self, exchange: int, inbox: Inbox) -> None:
-        """Note the honest neighbours' mean and deviation, where a checkpoint will find them."""
+        """Note the honest neighbours' mean and deviation."""
         learner, links = self._learner, self._learner.links
         honest = inbox.heard & ~liars_among(self._faults, links._position.neighbours)[:, None]
         count = links.total(honest)
@@ -135,8 +135,8 @@ class Liars:
             deviation = np.sqrt(share * links.total(honest * (theirs - links.spread(mean)) ** 2))
             news = zip((mean, deviation), self._overheard(exchange, name), strict=True)
             kept = [np.where(count > 0, new, old) for new, old in news]
-            vars(learner.node).update(zip(_keys(exchange, name), kept, strict=True))
+            learner.keep_for_faults(**dict(zip(_keys(exchange, name), kept, strict=True)))
 
 
 def _keys(exchange: int, name: str) -> tuple[str, str]:
-    return f"_overheard_mean_{exchange}_{name}", f"_overheard_deviation_{exchange}_{name}"
+    return f"overheard_mean_{exchange}_{name}", f"overheard_deviation_{exchange}_{name}"

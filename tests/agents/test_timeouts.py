@@ -4,7 +4,8 @@ from simulating import small_trial
 
 from peergrad.agents.agent import AgentCore
 from peergrad.agents.spec import ShardSource
-from peergrad.agents.timing import SHORTEST_SILENCE_S, Timeouts
+from peergrad.agents.times import SILENCE_S
+from peergrad.agents.timing import Timeouts
 from peergrad.coordinator.membership import Directory
 from peergrad.protocol.messages import Notice
 
@@ -25,7 +26,7 @@ def test_the_deadline_follows_the_waits_from_wherever_it_was(wait_s, silence_s):
 
 
 def test_one_stall_does_not_move_the_deadline():
-    assert after(*[0.002] * 20, 600.0).silence_s == SHORTEST_SILENCE_S
+    assert after(*[0.002] * 20, 600.0).silence_s == SILENCE_S
 
 
 def test_one_stall_does_not_move_the_round_time():
