@@ -15,6 +15,7 @@ from peergrad.base.arrays import Array, Ints
 from peergrad.base.errors import InputError
 from peergrad.base.records import record
 from peergrad.protocol.packing import MalformedError, unpack
+from peergrad.protocol.sockets import KeyPair
 
 MAX_ROSTER_BYTES = 2**20
 MAX_CHANGES = 2**53
@@ -54,6 +55,8 @@ class Roster:
     laplacian_radius: float = 0.0
     settings: dict[str, float | str | None] = field(default_factory=dict)  # over the scenario's
     extensions: list[str] = field(default_factory=list)  # of the encoding: schemas, as JSON
+    signed_at: float = 0.0  # by the owner's clock. It decides between the rosters of two runs
+    courier: KeyPair | None = None  # as `keyring.courier_key` explains
 
     @property
     def members(self) -> dict[int, str | None]:
