@@ -191,11 +191,8 @@ class Weights(Checker):
                 known[:] = peers
             if self.config.options["missing"] != "stale":
                 heard.clear()
-            if isinstance(inbox, list):  # an unrolled learner takes the messages themselves
-                heard.update((link, own.vectors[0]) for link, own in enumerate(inbox) if own)
-            else:
-                for link in np.flatnonzero(np.broadcast_to(inbox.heard, (len(peers), 1))):
-                    heard[link] = inbox.w[link].copy()
+            for link in np.flatnonzero(np.broadcast_to(inbox.heard, (len(peers), 1))):
+                heard[link] = inbox.w[link].copy()
             mixed = np.array([node.w, *heard.values()])
             combine(inbox, tick, count)
             outside = np.maximum(mixed.min(axis=0) - node.w, node.w - mixed.max(axis=0)).max()
@@ -280,15 +277,32 @@ class Members(Checker):
 
 
 class LinksInUse(Checker):
+    """Each node ends on recent estimates of all its neighbours.
+
+    Among liars no round is taken from one neighbour alone, so a node may end before the others.
+    There, an estimate is recent if it was so for the slowest node at that time.
+    """
+
     name = "every link is in use"
+
+    def __init__(self, simulation: Simulation, calm: bool, ran: set[str]) -> None:
+        super().__init__(simulation, calm, ran)
+        self._slowest_round: dict[int, int] = {}  # when each node was last seen learning
+
+    def look(self) -> None:
+        agents = self.agents
+        for node, agent in agents.items() if self.config.algorithm.tolerated_liars else ():
+            if agent.state == "learning":
+                self._slowest_round[node] = min(other.round for other in agents.values())
 
     def finish(self, status: Status) -> None:
         config, mixing = self.config, self.simulation.trial.network.mixing
         if not self.calm or config.algorithm_name == "gossip" or (mixing and mixing.changes):
             return  # those two use only some links in a round
         self.ran.add(self.name)
-        since = config.rounds - RECENT_EXCHANGES * config.local_steps
         for node, agent in self.agents.items():
+            end = self._slowest_round.get(node, config.rounds)
+            since = end - RECENT_EXCHANGES * config.local_steps
             for peer in agent.neighbours.peers:
                 if peer.sends and peer.used_round < since:
                     self.fail(f"node {node} last used {peer.number} in round {peer.used_round}")
