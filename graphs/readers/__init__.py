@@ -15,7 +15,12 @@ from peergrad.data.reading import files
 from peergrad.graphs import Format
 from peergrad.graphs.network import Name, Topology, some
 from peergrad.graphs.readers.dot import read_dot
-from peergrad.graphs.readers.edge_lists import check_not_multiline, read_edges, read_neighbour_lists
+from peergrad.graphs.readers.edge_lists import (
+    check_not_multiline,
+    is_metis,
+    read_edges,
+    read_neighbour_lists,
+)
 from peergrad.graphs.readers.markup import read_gexf, read_gml, read_graphml
 from peergrad.graphs.readers.matlab import read_matlab
 from peergrad.graphs.readers.matrices import (
@@ -70,6 +75,7 @@ _UNREAD = {
     rb"\x89HDF": "an HDF5 file",
     rb"(?i)dl[ ,]+n ?= ?\d": "in UCINET's DL format",
     rb"LEDA\.GRAPH": "in LEDA's format",
+    rb"\s*\?SNDlib native": "in SNDlib's native format",
     rb"(c\b.*\n)*p [a-z]+ \d+ \d+\s": "in DIMACS format",
 }
 _UNREAD_SUFFIXES = (".g6", ".s6", ".npz", ".xlsx", ".xls")
@@ -121,6 +127,11 @@ def _read_table(text: str, format: str | None, radius: float | None, directed: b
     if format == "positions":
         raise InputError("positions need graph.radius: the distance within which nodes are linked.")
     check_not_multiline(table)
+    if format is None and is_metis(table):
+        raise InputError(
+            "this is in the format of METIS, which is not read: a line that counts the nodes and "
+            f"edges, and then each node's neighbours.\n{_SAVE}"
+        )
     by_networkx = _BY_NETWORKX.match(text) is not None
     if format == "adjlist" or (format is None and by_networkx):
         return read_neighbour_lists(table, directed, complete=by_networkx)

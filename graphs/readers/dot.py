@@ -1,7 +1,7 @@
 """Graphviz's DOT language.
 
 networkx would use pydot, which is far too slow for the stated limits, and then drops the edges of
-subgraphs. So the grammar is read here. docs/graphs.md has the figures.
+subgraphs. So the grammar is read here.
 """
 
 import re
@@ -34,6 +34,7 @@ class _Parser:
             token for token in _TOKEN.finditer(text) if not token["skip"]
         )
         self._token, self._at, self._operator = "", 0, "--"
+        self._of_edges: dict[str, str] = {}  # the attributes that `edge [...]` has set
         self._next()
 
     def graph(self) -> Declared:
@@ -54,24 +55,37 @@ class _Parser:
         """The nodes between two braces, in order."""
         self._expect("{")
         members: dict[str, None] = {}
+        outside = self._of_edges
         while not self._take("}"):
-            if self._take("graph") or self._take("node") or self._take("edge"):
+            if self._take("edge"):
+                self._of_edges = self._of_edges | self._attributes()
+            elif self._take("graph") or self._take("node"):
                 self._attributes()
             else:
                 self._statement(members)
             self._take(";")
+        self._of_edges = outside
         return members
 
     def _statement(self, members: dict[str, None]) -> None:
-        links = self._found.edges if self._operator == "--" else self._found.arrows
+        found, links = self._found, list[tuple[str, str]]()
         members |= (starts := self._nodes())
         while self._take(self._operator):
             members |= (ends := self._nodes())
-            if (count := len(links) + len(starts) * len(ends)) > 2 * MAX_EDGES:
+            count = len(found.edges) + len(found.arrows) + len(links) + len(starts) * len(ends)
+            if count > 2 * MAX_EDGES:
                 check_size(1, count)
             links += product(starts, ends)
             starts = ends
-        self._found.weighted |= self._attributes().get("weight", "1") not in ("1", "1.0")
+        attributes = self._of_edges | self._attributes()
+        found.weighted |= bool(links) and attributes.get("weight", "1") not in ("1", "1.0")
+        match attributes.get("dir", "none" if self._operator == "--" else "forward").lower():
+            case "both" | "none":
+                found.edges += links
+            case "back":
+                found.arrows += [(end, start) for start, end in links]
+            case _:
+                found.arrows += links
 
     def _nodes(self) -> dict[str, None]:
         """One end of an edge: a subgraph, or nodes with commas between. A setting has none."""

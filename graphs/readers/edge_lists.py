@@ -113,6 +113,21 @@ def check_not_multiline(table: TextRows) -> None:
         )
 
 
+def is_metis(table: TextRows) -> bool:
+    """Under the counts of nodes and edges, row k lists node k's neighbours, each way round."""
+    counts, *rows = (row.cells for row in table.rows)
+    if len(counts) < 2 or counts[0] != str(len(rows)) or not all(map(is_integer, counts[1:])):
+        return False
+    # The third count's digits say whether nodes have sizes, and nodes and edges have weights.
+    digits = "".join(counts[2:3]).zfill(3)[-3:]
+    sized, weighed, edges_weighed = (digit == "1" for digit in digits)
+    first = sized + weighed * int(counts[3] if counts[3:] else 1)
+    arrows = {
+        (str(k), end) for k, row in enumerate(rows, 1) for end in row[first :: 1 + edges_weighed]
+    }
+    return 0 < len(arrows) == 2 * int(counts[1]) and all((b, a) in arrows for a, b in arrows)
+
+
 def _top(table: TextRows) -> int:
     """How many rows stand above the edges. A title or a header names no node of the rows below."""
     head, width = table.rows[: MAX_TITLE_ROWS + 1], table.width

@@ -13,6 +13,10 @@ from peergrad.graphs.readers.declared import MAX_DEPTH, MAX_ELEMENTS, check_nest
 
 _GML_TOKEN = re.compile(r'"[^"]*"|#[^\n]*|(?P<open>\[)|(?P<close>\])|(?P<item>[A-Za-z]\w*)')
 _GML_GRAPH = re.compile(r'"[^"]*"|#[^\n]*|(?P<start>\bgraph\s*\[)')
+# Programs spell it in many ways, and networkx knows a few. All versions agree on what is read here.
+_GEXF_NAMESPACE = re.compile(
+    rb"""(xmlns(?::\w+)?\s*=\s*["'])https?://(?:www\.)?gexf\.net/+1\.\d\w*"""
+)
 _GRAPH_STARTS = {("graph", parent) for parent in ("graphml", "gexf", "node", "edge")}
 _GRAPH_STARTS |= {("nodes", "node"), ("edges", "node")}
 
@@ -30,6 +34,7 @@ def read_gexf(content: bytes, directed: bool) -> Topology:
     import networkx as nx
 
     _XmlCheck("GEXF").run(content)
+    content = _GEXF_NAMESPACE.sub(rb"\1http://www.gexf.net/1.2draft", content)
     return _read("GEXF", lambda: nx.read_gexf(io.BytesIO(content)), directed)
 
 

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 MAX_ENTRIES = 2 * MAX_EDGES + MAX_NODES
 
 _BANNER = re.compile(rb"(?i)^(\xef\xbb\xbf)?\s*%+\s*MatrixMarket")  # many have one % too few
+# A sparse matrix's size is three whole numbers. An entry is two, or has a fraction for a third.
+_NO_SIZE = re.compile(
+    rb"(?i)%%MatrixMarket\s+matrix\s+coordinate\b.*\n(?:\s|%.*\n)*+"
+    rb"(\d+[ \t]+\d+(?:[ \t]+[-+\d]*[.e][-+.e\d]*)?)[ \t]*\n"
+)
 
 
 def read_matrix_market(content: bytes) -> "coo_array[np.float64, tuple[int, int]]":
@@ -25,6 +30,11 @@ def read_matrix_market(content: bytes) -> "coo_array[np.float64, tuple[int, int]
     content = _BANNER.sub(b"%%MatrixMarket", content.replace(b"\r\n", b"\n"), count=1) + b"\n"
     if b"\0" in content:
         raise InputError("this is not valid Matrix Market: it holds a zero byte.")
+    if line := _NO_SIZE.match(content):
+        raise InputError(
+            f"the size line is missing above the entry {line[1].decode()[:40]!r}.\n"
+            "Add it: the numbers of rows, columns and entries, as in 5 5 6."
+        )
     try:
         rows, columns, entries, layout, _, _ = mminfo(io.BytesIO(content))
         check_shape(rows, columns)
