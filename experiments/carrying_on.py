@@ -18,7 +18,6 @@ from peergrad.scenario import Scenario, load_scenario
 from peergrad.views.sweeps import SweepFolder
 
 _STATE = re.compile(r"trial-(\d+)(?:-to-(\d+))?-round-(\d+)\.npz")
-_STEPS_OF_A_HORIZON = ("horizon", "cosine")
 
 
 def resumed_scenario(folder: RunFolder, rounds: int | None) -> Scenario:
@@ -46,7 +45,7 @@ def is_complete(folder: RunFolder, scenario: Scenario) -> bool:
 
 def keeps_last_state(scenario: Scenario, trial: Trial) -> bool:
     """Not if a run that repeats exactly would go on from it in another way than unbroken."""
-    if not trial.checkpoint_rounds or scenario.algorithm.step_name in _STEPS_OF_A_HORIZON:
+    if not trial.checkpoint_rounds or _steps_by_last_round(scenario):
         return False
     faults = trial.faults
     if not trial.config.lockstep or any(fault.needs_clock or fault.silent for fault in faults):
@@ -56,6 +55,12 @@ def keeps_last_state(scenario: Scenario, trial: Trial) -> bool:
         issubclass(fault.traits, LinkFault) and not fault.traits.longest_delay(fault)
         for fault in faults
     )
+
+
+def _steps_by_last_round(scenario: Scenario) -> bool:
+    """A network's auto step is the cosine."""
+    step = scenario.algorithm.step_name
+    return step in ("horizon", "cosine") or (step == "auto" and not scenario.model.is_linear)
 
 
 def carry_on(folder: RunFolder, scenario: Scenario) -> None:
@@ -72,7 +77,7 @@ def carry_on(folder: RunFolder, scenario: Scenario) -> None:
             shutil.copytree(folder.path, earlier, ignore=others, dirs_exist_ok=True)
         folder.summary.unlink(missing_ok=True)
         for path in _checkpoints(folder):
-            if not _round_of(path) or scenario.algorithm.step_name in _STEPS_OF_A_HORIZON:
+            if not _round_of(path) or _steps_by_last_round(scenario):
                 path.unlink()
     # As text, so that the paths in it stay relative.
     text = folder.scenario.read_text(encoding="utf-8-sig")

@@ -78,6 +78,8 @@ def test_a_run_goes_on_from_its_last_round_as_if_unbroken(tmp_path, engine, step
         {"engine": "sim", "mode": "async"},
         {"engine": "batch", "algorithm": {"step": "horizon"}},
         {"engine": "batch", "checkpoint": 0},
+        {"engine": "batch", "model": "mlp", "algorithm": {"step": "auto"}},
+        {"engine": "sim", "model": "mlp", "algorithm": {"step": "auto"}},
         {"engine": "sim", "algorithm": {"local_steps": 4}},
     ],
 )
