@@ -21,7 +21,7 @@ from peergrad.learning.model import LinearModel, Model
 from peergrad.learning.neural import Mlp, NeuralModel
 from peergrad.learning.torch_model import TorchModel
 
-OPSET, ML_OPSET, IR_VERSION = 18, 2, 10
+OPSET, ML_OPSET, IR_VERSION = 18, 2, 8  # the IR of that opset, which older runtimes take too
 PREDICTION, PROBABILITIES = "prediction", "probabilities"
 MAX_BYTES = 2**31 - 2**20  # of a protocol buffer
 DOUBLE, STRING = TensorProto.DOUBLE, TensorProto.STRING
