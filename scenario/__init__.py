@@ -56,7 +56,9 @@ def load_scenario(
 
 
 def settings_changes(settings: Sequence[str], overrides: Mapping[str, Any]) -> Table:
-    return flattened(dict(map(parse_setting, settings))) | flattened(overrides)
+    return flattened(dict(parse_setting(each, Scenario) for each in settings)) | flattened(
+        overrides
+    )
 
 
 def _paper_setting(changes: Table) -> Table:

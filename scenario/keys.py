@@ -4,7 +4,8 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -18,6 +19,9 @@ MAX_DEPTH = 8  # of tables and lists; a scenario needs five
 Table = dict[str, Any]
 
 _BARE_FRACTION = re.compile(r"[+-]?\.\d+(e[+-]?\d+)?")
+# A quote opens a string only at the start of a value, so that o'hare.csv stays a bare word.
+_TOKEN = re.compile(r"""(?<![^,=\[({\s])(?:"(?:[^"\\]|\\.)*"|'[^']*')|[,\[\](){}]""")
+_DEPTHS = dict.fromkeys("[({", 1) | dict.fromkeys("])}", -1)
 MAX_LINES = 5
 
 M = TypeVar("M", bound=BaseModel)
@@ -44,11 +48,58 @@ _WANTED = {
 }
 
 
-def parse_setting(setting: str) -> tuple[str, Any]:
+def parse_setting(setting: str, model: type[BaseModel] | None = None) -> tuple[str, Any]:
     key, equals, text = setting.partition("=")
-    if not equals or not key.strip():
+    if not equals or not (key := key.strip()):
         raise InputError(f"A setting is KEY=VALUE, as in graph.nodes=16, not {shown(setting)}.")
-    return key.strip(), parse_value(text)
+    return key, value_for(model, key, text) if model else parse_value(text)
+
+
+def value_for(model: type[BaseModel], key: str, text: str) -> Any:
+    """Where the key takes a list, that needs neither brackets nor quotes: a,b or 200."""
+    kinds, value, text = _kinds_under(model, key), parse_value(text), text.strip(" ")
+    if not any(are_lists := [get_origin(kind) is list for kind in kinds]):
+        return value
+    if value == text:  # a bare word
+        bracketed = text[:1] + text[-1:] == "[]"
+        pieces = split_values(text[1:-1] if bracketed else text)
+        if bracketed or len(pieces) > 1:
+            return [*map(parse_value, pieces)]
+    return [value] if all(are_lists) and not isinstance(value, list) else value
+
+
+def _kinds_under(model: type[BaseModel], key: str) -> list[Any]:
+    """The types that a dotted key may have. An unknown key has none."""
+    kinds: list[Any] = [model]
+    for part in key.split("."):
+        if part.isdecimal():
+            inner = [get_args(kind)[0] for kind in kinds if get_origin(kind) is list]
+        else:
+            tables = [getattr(kind, "model_fields", {}) for kind in kinds]
+            inner = [fields[part].annotation for fields in tables if part in fields]
+        kinds = [kind for hint in inner for kind in _members(hint)]
+    return kinds
+
+
+def _members(hint: Any) -> list[Any]:
+    if get_origin(hint) is Annotated:
+        return _members(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return [kind for member in get_args(hint) for kind in _members(member)]
+    return [] if hint is NoneType else [hint]
+
+
+def split_values(text: str) -> list[str]:
+    """At the commas that lie outside quotes and brackets."""
+    pieces, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        depth += _DEPTHS.get(token[0], 0)
+        if token[0] == "," and depth == 0:
+            pieces.append(text[start : token.start()])
+            start = token.end()
+    if depth and "," in text:
+        raise InputError(f"The brackets of {shown(text)} do not match.")
+    return [piece.strip() for piece in (*pieces, text[start:]) if piece.strip()]
 
 
 def parse_value(text: str) -> Any:

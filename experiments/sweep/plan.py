@@ -16,8 +16,9 @@ from peergrad.base.errors import InputError
 from peergrad.base.text import shown
 from peergrad.base.version import VERSION
 from peergrad.experiments.sweep.cell import Preparer
-from peergrad.scenario import Scenario, load_scenario, parse_value
+from peergrad.scenario import Scenario, load_scenario
 from peergrad.scenario.digests import file_digest
+from peergrad.scenario.keys import split_values, value_for
 from peergrad.views.sweeps import Cell, Plan
 from peergrad.views.values import flat, settings_text
 
@@ -25,10 +26,7 @@ MAX_CELLS = 10_000
 
 Changes = dict[str, Any]  # by dotted key
 
-# A quote opens a string only at the start of a value, so that o'hare.csv stays a bare word.
-_TOKEN = re.compile(r"""(?<![^,=\[({\s])(?:"(?:[^"\\]|\\.)*"|'[^']*')|[,\[\](){}]""")
 _RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})")
-_DEPTHS = dict.fromkeys("[({", 1) | dict.fromkeys("])}", -1)
 
 
 def grid(options: Sequence[str]) -> list[Changes]:
@@ -67,7 +65,7 @@ def _product(axes: Sequence[list[Changes]]) -> list[Changes]:
 def _axis(option: str) -> list[Changes]:
     """KEY=A,B,C; or for keys that vary together, KEY,KEY=[A,B],[C,D]."""
     names, _, text = option.partition("=")
-    keys, pieces = [key.strip() for key in names.split(",")], _split(text)
+    keys, pieces = [key.strip() for key in names.split(",")], split_values(text)
     if not (all(keys) and pieces):
         raise InputError(f"--vary takes KEY=A,B,C, as in graph.nodes=4,8,16, not {shown(option)}.")
     if len(set(keys)) < len(keys):
@@ -92,29 +90,15 @@ def _steps(keys: list[str], piece: str) -> list[list[Any]]:
         if not numbers:
             raise InputError(f"The range {piece} is empty. Write it as {ends[2]}..{ends[1]}.")
         check_size(len(numbers))
-        return [[number] * len(keys) for number in numbers]
+        return [[value_for(Scenario, key, str(number)) for key in keys] for number in numbers]
     if len(keys) == 1 or piece[0] + piece[-1] not in ("[]", "()"):
-        return [[parse_value(piece)] * len(keys)]
-    values = [parse_value(part) for part in _split(piece[1:-1])]
-    if len(values) != len(keys):
+        return [[value_for(Scenario, key, piece) for key in keys]]
+    if len(values := split_values(piece[1:-1])) != len(keys):
         raise InputError(
             f"--vary {','.join(keys)} needs {len(keys)} values in each bracket, "
             f"but {shown(piece)} has {len(values)}."
         )
-    return [values]
-
-
-def _split(text: str) -> list[str]:
-    """At the commas that lie outside quotes and brackets."""
-    pieces, start, depth = [], 0, 0
-    for token in _TOKEN.finditer(text):
-        depth += _DEPTHS.get(token[0], 0)
-        if token[0] == "," and depth == 0:
-            pieces.append(text[start : token.start()])
-            start = token.end()
-    if depth:
-        raise InputError(f"--vary: the brackets of {shown(text)} do not match.")
-    return [piece.strip() for piece in (*pieces, text[start:]) if piece.strip()]
+    return [[value_for(Scenario, key, text) for key, text in zip(keys, values, strict=True)]]
 
 
 def check_size(cells: int) -> None:
@@ -177,12 +161,12 @@ def difference(old: Plan, new: Plan) -> str | None:
     for one, other in zip(old.cells, new.cells, strict=True):
         was, wanted = flat(one.table), flat(other.table)
         for key in was | wanted:
-            if was.get(key) != wanted.get(key):
+            if was.get(key) != wanted.get(key) and key != "format":
                 return f"it has {settings_text({key: was.get(key, 'the default')})}"
     for path, digest in old.inputs.items():
         if new.inputs.get(path) != digest:
             return f"{path} has changed since it began"
-    return None if old.version == new.version else f"peergrad {old.version} began it"
+    return None
 
 
 def _paths(cell: Cell) -> Iterator[Path]:

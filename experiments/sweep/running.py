@@ -13,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.machine import cores
 from peergrad.base.text import printable
+from peergrad.base.version import VERSION
 from peergrad.experiments.runner import fresh_folder
 from peergrad.experiments.sweep import cluster
 from peergrad.experiments.sweep.plan import check_cells, difference
@@ -31,11 +32,14 @@ class Sweep:
 
     def __init__(self, folder: SweepFolder, plan: Plan, title: str = "") -> None:
         self.folder, self.plan, self.title = folder, plan, title
-        folder.write_plan(plan)
         self.rows = {
             n: row for n, row in folder.rows(plan, check).items() if row["status"] in _KEPT
         }
         self._next_write_at = 0.0
+        if not self.rows:  # nothing of another version is kept
+            folder.plan.unlink(missing_ok=True)
+        folder.write_plan(plan)
+        self.begun_by = folder.read_plan().version
 
     @property
     def ordered_rows(self) -> list[Row]:
@@ -92,6 +96,11 @@ class Workers:
         total = sum(len(sweep.plan.cells) for sweep in sweeps)
         lacking = [(s, n) for s in sweeps for n in range(len(s.plan.cells)) if n not in s.rows]
         self.say(f"{total:,} {what} in {path}, {total - len(lacking):,} done already")
+        for sweep in (sweep for sweep in sweeps if sweep.begun_by != VERSION):
+            self.say(
+                f"warning: peergrad {sweep.begun_by} began this, and its defaults may differ. "
+                f"To run the cells that it finished again, delete {sweep.folder.cells}."
+            )
         try:
             with (
                 closing(self._start(lacking)) as outcomes,
@@ -166,6 +175,12 @@ def run_sweep(plan: Plan, out: Path | None, name: str, workers: Workers) -> Swee
         _check_fits(folder, plan)  # again, now that no other sweep can slip in
         workers.run([sweep := Sweep(folder, plan)], "sweep", folder.path)
     return sweep
+
+
+def begun_in(home: Path, plan: Plan) -> SweepFolder | None:
+    """The sweep of this plan among those in `home`, whichever version began it."""
+    folders = (SweepFolder(path.parent) for path in sorted(home.glob("*/sweep.json")))
+    return next((each for each in folders if not difference(each.read_plan(), plan)), None)
 
 
 def _check_fits(folder: SweepFolder, plan: Plan) -> None:
