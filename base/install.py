@@ -7,7 +7,7 @@ from peergrad.base.errors import InputError
 
 LEFT_OUT = (
     *("duckdb", "matplotlib", "networkx", "onnx", "openpyxl", "pandas", "plotext"),
-    *("prometheus_client", "psutil", "rich", "scipy", "sklearn", "textual", "threadpoolctl"),
+    *("psutil", "rich", "scipy", "sklearn", "textual", "threadpoolctl"),
 )
 
 

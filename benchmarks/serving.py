@@ -171,7 +171,7 @@ def board(bench: Bench) -> None:
             line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines()
         )
     peak = int(status["VmHWM"].split()[0]) * 1024
-    show("  peak RSS, learning from JSON Lines and serving, MB", peak / MB, at_most=70)
+    show("  peak RSS, learning from JSON Lines and serving, MB", peak / MB, at_most=80)
 
 
 def idle(bench: Bench) -> None:

@@ -1,7 +1,8 @@
-"""How an agent stands, copied out for the server's threads, as JSON and as Prometheus metrics."""
+"""How an agent stands, copied out for the server's threads."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,11 +19,9 @@ from peergrad.fleet.serving.rows import RequestEncoder
 from peergrad.learning.model import Model
 from peergrad.results.verdict import never_predicted
 
-_COUNTS = {
-    "rows": "Rows learned from",
-    "skipped": "Bad rows that were skipped",
-    "clipped": "Wild values that were clipped",
-}
+STALE_S = 60.0  # with no news from the agent's thread
+FEWEST_COMPARED_ROWS = 500  # the scores of fewer are mostly those of the start
+WORSE_LOSS, WORSE_ACCURACY = 1.1, 0.05  # than a constant's, so that a tie raises no alarm
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,18 @@ class Health:
     scores: dict[str, float] = field(default_factory=dict)
     neighbours: dict[str, bool] = field(default_factory=dict)
     warnings: Sequence[str] = ()  # about its rows and its model
+    troubles: Sequence[str] = ()  # problems that only the agent's other parts know of
+    #: Of rows, as last saved, since a restart takes back the rest. None until it has begun.
+    totals: Mapping[str, float] | None = None
+    made_at: float = field(default_factory=time.monotonic)
 
     @property
     def problems(self) -> list[str]:
         if self.waiting_for:
-            return [f"It is waiting for {self.waiting_for}."]
+            return [f"It is waiting for {self.waiting_for}.", *self.troubles]
         silent = [name for name, heard in self.neighbours.items() if not heard]
         found = {
+            "The agent is not responding.": time.monotonic() - self.made_at > STALE_S,
             "The model has not learned from any row yet.": self.served is None,
             "The estimate has diverged.": self.state == "diverged",
             "The loss on new rows is over twice the zero model's.": is_useless(self.scores),
@@ -61,7 +65,7 @@ class Health:
             "Its data has ended.": self.flow == "ended",
             f"These neighbours are not heard: {listed(silent)}.": bool(silent),
         }
-        return [text for text, holds in found.items() if holds]
+        return [*self.troubles, *(text for text, holds in found.items() if holds)]
 
     def to_json(self) -> dict[str, Any]:
         problems = self.problems
@@ -78,40 +82,16 @@ class Health:
             "scores": {k: v if math.isfinite(v) else None for k, v in self.scores.items()},
         }
 
-    def to_metrics(self, answers: dict[int, int]) -> str:
-        """In the text format, since the client library would take 3 MB of a board's memory."""
-        scores = {name: value for name, value in self.scores.items() if name not in _COUNTS}
-        gauges = {
-            "healthy": ("1 if /health lists no problem", not self.problems),
-            "trained": ("1 once /predict answers", self.served is not None),
-            "rows_arriving": ("1 while rows arrive", self.flow == "arriving"),
-            "seconds_since_row": ("Since the last row, or the start", self.idle_s or 0),
-            "round": ("The agent's round", self.round),
-            "warnings": ("The warnings that /health lists", len(self.warnings)),
-        }
-        families = [
-            _family(name, meaning, {"": value}) for name, (meaning, value) in gauges.items()
-        ]
-        families += [
-            _family(f"{name}_total", meaning, {"": self.scores.get(name, 0)})
-            for name, meaning in _COUNTS.items()
-        ]
-        families += [
-            _family("score", "On new rows, before they are learned", scores, "score"),
-            _family("neighbour_heard", "1 while it is heard", self.neighbours, "neighbour"),
-            _family("predict_requests_total", "Answers of /predict", answers, "code"),
-        ]
-        return "".join(line for family in families for line in family)
 
-
-def _family(name: str, meaning: str, values: dict[Any, Any], label: str = "") -> Iterator[str]:
-    name = f"peergrad_agent_{name}"
-    yield f"# HELP {name} {meaning}\n"
-    yield f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n"
-    for key, value in values.items():
-        text = str(key).replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
-        labels = f'{{{label}="{text}"}}' if label else ""
-        yield f"{name}{labels} {float(value)}\n"
+def is_beaten_by_a_constant(scores: Mapping[str, float], classes: int, weighted: bool) -> bool:
+    """Class weights give up accuracy on purpose, so such a model only has to beat chance."""
+    if scores.get("rows", 0) < FEWEST_COMPARED_ROWS:
+        return False
+    if "accuracy" not in scores:
+        return scores.get("loss", 0) > WORSE_LOSS * scores.get("constant_loss", math.inf) > 0
+    if weighted:
+        return scores.get("balanced_accuracy", 1.0) < 1 / classes - WORSE_ACCURACY
+    return scores["accuracy"] < scores["constant_accuracy"] - WORSE_ACCURACY
 
 
 class HealthCheck:
@@ -125,8 +105,15 @@ class HealthCheck:
         self._served: ServedModel | None = None
 
     def of(
-        self, agent: AgentCore, encoding: Encoding, names: Sequence[object], warnings: Sequence[str]
+        self,
+        agent: AgentCore,
+        encoding: Encoding,
+        names: Sequence[object],
+        warnings: Sequence[str],
+        problems: Sequence[str] = (),
+        saved: Mapping[str, int] | None = None,
     ) -> Health:
+        """`saved` has the counts of rows in the last state that reached a disk, if it keeps one."""
         source, estimate, served = self._source, agent.estimate, self._served
         own, scores = source if isinstance(source, ScoredSource) else None, source.scores()
         if own and self._random:  # mixing alone moves the estimate
@@ -138,9 +125,12 @@ class HealthCheck:
             known = served and served.encoding is encoding
             encoder = served.encoder if served and known else RequestEncoder(encoding)
             self._served = ServedModel(encoder, agent.spec.config.model, estimate.copy())
+        model = agent.spec.config.model
+        weighted = bool(model.class_weights or model.counted_from)
+        if is_beaten_by_a_constant(scores, len(encoding.label_names), weighted):
+            problems = [*problems, "On new rows, the model does worse than a constant."]
         if (missed := scores.get("unpredicted")) is not None:
-            model, label = agent.spec.config.model, encoding.label_names[int(missed)]
-            weighted = bool(model.class_weights or model.counted_from)
+            label = encoding.label_names[int(missed)]
             warnings = [*warnings, never_predicted("The model", "new", label, weighted)["text"]]
         peers = agent.neighbours.peers
         return Health(
@@ -152,4 +142,6 @@ class HealthCheck:
             scores=scores,
             neighbours={str(names[p.number]): bool(p.incarnation and not p.silent) for p in peers},
             warnings=warnings,
+            troubles=problems,
+            totals=scores if saved is None else saved,
         )

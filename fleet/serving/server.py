@@ -11,24 +11,56 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qs
-from wsgiref.types import StartResponse, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from waitress.server import create_server
+from waitress.adjustments import Adjustments
+from waitress.server import TcpWSGIServer
+from waitress.task import ThreadedTaskDispatcher
+from waitress.utilities import Error
 
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.install import explaining_missing_libraries
 from peergrad.fleet.serving.answers import answer
 from peergrad.fleet.serving.health import Health
-from peergrad.protocol.addresses import LOCAL, Address, family_of
+from peergrad.fleet.serving.metrics import metrics
+from peergrad.protocol.addresses import ANY6, LOCAL, Address, family_of
 
 log = logging.getLogger("peergrad.agent")
 MAX_BODY_BYTES = 2**20
 MAX_HEADER_BYTES = 2**14
-MAX_CONNECTIONS = 200
+MAX_CONNECTIONS = 250
+MAX_WAITING = 200  # requests to /predict, so that a flood leaves connections for /health
 QUIET_S = 30  # after which a connection is closed
 CPU_SHARE, CPU_BURST_S = 0.5, 0.1  # of a core, for predictions
 SWITCH_S = 0.001  # threads take turns; with Python's 5 ms, a request would wait for several
 _METHODS = {"/predict": ("POST",), "/health": ("GET", "HEAD"), "/metrics": ("GET", "HEAD")}
+
+
+class _BusyError(Error):
+    code, reason = 503, "Service Unavailable"
+
+
+class _TwoQueues(TcpWSGIServer):
+    """Predictions have a thread and a queue of their own, so that nothing else waits for them."""
+
+    def __init__(self, application: WSGIApplication, listener: socket.socket, **limits: Any):
+        about = (listener.family, listener.type, listener.proto, listener.getsockname())
+        adjustments = Adjustments(sockets=[listener], threads=1, **limits)
+        super().__init__(
+            application, _sock=listener, adj=adjustments, sockinfo=about, bind_socket=False
+        )
+        self._predictor = ThreadedTaskDispatcher()
+        self._predictor.set_thread_count(1)
+
+    def add_task(self, channel: Any) -> None:
+        request = channel.requests[0]
+        if not request.error and request.path.strip("/") == "predict":
+            if len(self._predictor.queue) < MAX_WAITING:
+                return self._predictor.add_task(channel)
+            request.error = _BusyError(
+                f"{MAX_WAITING} requests are waiting already. Try again later."
+            )
+        return super().add_task(channel)
 
 
 class AgentServer:
@@ -43,18 +75,18 @@ class AgentServer:
             raise InputError(f"--serve {address}: give a port, such as 8080, or HOST:PORT.")
         where = Address(host or LOCAL, port)
         try:
-            listener = socket.create_server(where, family=family_of(where.host))
-        except (OSError, UnicodeError, TypeError) as error:
+            family, both = family_of(where.host), where.host == ANY6
+            listener = socket.create_server(where, family=family, dualstack_ipv6=both)
+        except (OSError, ValueError, TypeError) as error:
             raise RunError(
                 f"--serve cannot listen on {where}: {getattr(error, 'strerror', error)}.\n"
                 "Choose another port, or an address of this machine."
             ) from None
         logging.getLogger("waitress").setLevel(logging.ERROR)  # it warns whenever a request queues
         sys.setswitchinterval(SWITCH_S)
-        server = create_server(
+        server = _TwoQueues(
             self,
-            sockets=[listener],
-            threads=1,
+            listener,
             ident="peergrad",
             max_request_body_size=MAX_BODY_BYTES + 1,
             max_request_header_size=MAX_HEADER_BYTES,
@@ -86,12 +118,12 @@ class AgentServer:
         elif path == "/health":
             code, content = 200 if health.served else 503, health.to_json()
         elif path == "/metrics":
-            code, content = 200, health.to_metrics(self._answers)
+            code, content = 200, metrics(health, self._answers.copy())
             headers["Content-Type"] = "text/plain; version=0.0.4; charset=utf-8"
         else:
             code, content = self._predict(health, request)
             self._answers[code] += 1
-        body = (content if isinstance(content, str) else json.dumps(content) + "\n").encode()
+        body = content if isinstance(content, bytes) else f"{json.dumps(content)}\n".encode()
         headers["Content-Length"] = str(len(body))
         start(f"{code} {HTTPStatus(code).phrase}", [*headers.items()])
         return [] if request["REQUEST_METHOD"] == "HEAD" else [body]

@@ -3,17 +3,20 @@
 import csv
 import http.client
 import json
+import select
 import socket
-from contextlib import closing, suppress
+import sys
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 import pytest
+from namespaces import Host, need
 from prometheus_client.parser import text_string_to_metric_families
 from running import peergrad_here, until
 from services.processes import PRIVATE, Services, free_port
 
 from peergrad.base.install import LEFT_OUT
-from peergrad.fleet.serving.server import MAX_BODY_BYTES
+from peergrad.fleet.serving.server import MAX_BODY_BYTES, MAX_WAITING
 
 ROW = {"height": 5050, "town": "Ayr", "roof": {"pitch": 30}}
 DECLARED = """endless = true
@@ -156,6 +159,26 @@ def test_a_long_request_is_refused_unread_and_a_slow_one_holds_nobody_up(served)
         socket.create_connection(("127.0.0.2", port))  # it listens on one address alone
 
 
+def test_health_is_answered_ahead_of_a_flood_whose_excess_is_refused(served):
+    port, body = served[0], json.dumps([ROW] * 400)
+    request = f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    with ExitStack() as stack:
+        address, count = ("127.0.0.1", port), MAX_WAITING + 40
+        flood = [stack.enter_context(socket.create_connection(address)) for _ in range(count)]
+        for part in (request[:-1], request[-1]):
+            for link in flood:
+                link.sendall(part.encode())
+
+        def statuses():
+            answered = select.select(flood, [], [], 0)[0]
+            return [link.recv(12, socket.MSG_PEEK)[-3:] for link in answered]
+
+        until(lambda: b"503" in statuses())
+        assert ask(port, "/health")[0] == ask(port, "/metrics")[0] == 200
+        assert statuses().count(b"200") < MAX_WAITING / 2
+    until(lambda: ask(port, "/predict", ROW)[0] == 200)
+
+
 def test_metrics_are_what_prometheus_reads(served):
     ask(served[0], "/predict", ROW)
     families = text_string_to_metric_families(ask(served[0], "/metrics")[1])
@@ -163,6 +186,21 @@ def test_metrics_are_what_prometheus_reads(served):
     assert found["peergrad_agent_rows_total",] == 1000
     assert found["peergrad_agent_predict_requests_total", "200"] >= 1
     assert found["peergrad_agent_score", "auc"] == health(served[0])["scores"]["auc"] > 0.8
+
+
+def test_every_ipv6_address_includes_those_of_ipv4(services):
+    need(ip="iproute2", nsenter="util-linux")
+    services.plan(PRIVATE, 1)
+    host = services.enter_context(closing(Host()))
+    host.run("ip", "link", "set", "lo", "up")
+    services.agent(0, "--data", "-", "--serve", "[::]:8080", under=host.enter).wait_for("serving")
+    client = (
+        "from http.client import HTTPConnection\n"
+        "for ip in '127.0.0.1', '::1':\n"
+        "    (link := HTTPConnection(ip, 8080)).request('GET', '/metrics')\n"
+        "    print(link.getresponse().status)"
+    )
+    assert host.run(sys.executable, "-c", client).split() == ["200", "200"]
 
 
 def test_a_declared_fleet_starts_with_no_rows_and_learns_a_class_that_comes_late(services):

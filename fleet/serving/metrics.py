@@ -1,0 +1,61 @@
+"""An agent's health as Prometheus metrics."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from peergrad.fleet.serving.health import Health
+
+_TOTALS = {
+    "rows": "Rows learned from",
+    "skipped": "Bad rows that were skipped",
+    "clipped": "Wild values that were clipped",
+}
+
+
+def metrics(health: Health, answers: Mapping[int, int]) -> bytes:
+    """`answers` counts those of /predict, by status."""
+    return generate_latest(_AgentCollector(health, answers))
+
+
+@dataclass(frozen=True)
+class _AgentCollector:
+    health: Health
+    answers: Mapping[int, int]
+
+    def collect(self) -> Iterator[Metric]:
+        health = self.health
+        for name, meaning, value in (
+            ("healthy", "1 if /health lists no problem", not health.problems),
+            ("trained", "1 once /predict answers", health.served is not None),
+            ("rows_arriving", "1 while rows arrive", health.flow == "arriving"),
+            ("seconds_since_row", "Since the last row, or the start", health.idle_s or 0),
+            ("round", "The agent's round", health.round),
+            ("warnings", "The warnings that /health lists", len(health.warnings)),
+        ):
+            yield GaugeMetricFamily(f"peergrad_agent_{name}", meaning, value)
+        if (totals := health.totals) is not None:  # a zero would look like a reset
+            for name, meaning in _TOTALS.items():
+                yield CounterMetricFamily(f"peergrad_agent_{name}", meaning, totals.get(name, 0))
+
+        scores = {name: value for name, value in health.scores.items() if name not in _TOTALS}
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
+        yield _labelled(gauge, "score", "On new rows, before they are learned", "score", scores)
+        yield _labelled(gauge, "neighbour_heard", "1 while heard", "neighbour", health.neighbours)
+        yield _labelled(counter, "predict_requests", "Answers of /predict", "code", self.answers)
+
+
+def _labelled(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    label: str,
+    values: Mapping[Any, float],
+) -> Metric:
+    family = kind(f"peergrad_agent_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([str(key)], value)
+    return family
