@@ -20,6 +20,7 @@ from peergrad.experiments.carrying_on import is_complete, resumed_scenario, star
 from peergrad.experiments.control_server import steerable
 from peergrad.experiments.runner import Run, fresh_folder
 from peergrad.results.folder import RunFolder
+from peergrad.results.summary import RunSummary
 from peergrad.scenario import Scenario, load_scenario
 from peergrad.scenario.prepare import prepare
 from peergrad.views.console import follow
@@ -112,7 +113,7 @@ def _is_default(request: RunRequest, scenario: Scenario) -> bool:
     return not chosen and scenario.pace is None
 
 
-def _show_dashboard(running: Run, outcome: "Future[dict[str, Any]]") -> None:
+def _show_dashboard(running: Run, outcome: "Future[RunSummary]") -> None:
     """It stays open at the end only for someone who has pressed a key, so no script waits."""
     interrupted = running.handle.interrupted
 
@@ -131,7 +132,7 @@ def _show_dashboard(running: Run, outcome: "Future[dict[str, Any]]") -> None:
         print("Stopping, and scoring what was learned.", flush=True)
 
 
-def _show_rows(running: Run, outcome: "Future[dict[str, Any]]") -> None:
+def _show_rows(running: Run, outcome: "Future[RunSummary]") -> None:
     trials = running.experiment.scenario.trials
     follow(
         running.folder,

@@ -1,11 +1,10 @@
 """How a run ends on the terminal: its summary, its expectations and its exit status."""
 
-from typing import Any
-
 from peergrad.base.errors import RunError
 from peergrad.base.process import INTERRUPTED
 from peergrad.base.text import printable
 from peergrad.results.folder import RunFolder
+from peergrad.results.summary import RunSummary
 from peergrad.scenario import Scenario
 from peergrad.scenario.expect import check
 from peergrad.views.console import closing_lines
@@ -13,7 +12,7 @@ from peergrad.views.console import closing_lines
 EXPECTATION_MISSED = 3
 
 
-def conclude(summary: dict[str, Any], scenario: Scenario, folder: RunFolder) -> int:
+def conclude(summary: RunSummary, scenario: Scenario, folder: RunFolder) -> int:
     print("", *closing_lines(summary), printable(f"{'folder':<12} {folder.path}"), sep="\n")
     if summary["status"] == "interrupted":
         return INTERRUPTED

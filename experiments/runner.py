@@ -22,9 +22,10 @@ from peergrad.experiments.carrying_on import (
 )
 from peergrad.experiments.engines import Engines, TrialResults
 from peergrad.experiments.inputs import check_same_inputs, keep_inputs, keep_model
+from peergrad.results.averaging import summarize
 from peergrad.results.folder import RunFolder, strict
 from peergrad.results.scoring import Score, Scorer
-from peergrad.results.summary import summarize
+from peergrad.results.summary import RunSummary
 from peergrad.results.trial import EventLog, Trial
 from peergrad.results.verdict import ALONE_DIVERGED, CENTRALIZED_DIVERGED, Warnings
 from peergrad.scenario import Scenario
@@ -105,13 +106,15 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def execute(self, results: TrialResults | None = None) -> dict[str, Any]:
+    def execute(self, results: TrialResults | None = None) -> RunSummary:
         """Run the trials that remain, and give the summary. Its status says how they ended.
 
         With `results`, they have been run already, and are only scored.
         """
         experiment, folder, first = self.experiment, self.folder, self.first_trial
         scores = self._finished_trials()
+        if self._resume:
+            self._drop_outdated_metrics(len(scores))
         with closing(self._blocks(len(scores), results)) as blocks:
             for block in blocks:
                 last = len(scores) + len(block) == experiment.scenario.trials
@@ -131,10 +134,10 @@ class Run:
         )
         keep_model(experiment, folder)
         folder.write_json(folder.summary, summary)
-        outcome = {key: summary[key] for key in ("status", "gain_db")}
-        self.events.add(first, "ended", round_=summary["round"], **outcome)
+        status, gain_db = summary["status"], summary["gain_db"]
+        self.events.add(first, "ended", round_=summary["round"], status=status, gain_db=gain_db)
         folder.status.unlink(missing_ok=True)
-        if summary["status"] == "finished":
+        if status == "finished":
             drop_checkpoints(folder, but_round=first.config.rounds if self._keeps_state else None)
         return summary
 
@@ -152,8 +155,6 @@ class Run:
 
             yield from BatchRun(engines, self._cores).scores()
             return
-        if self._resume and not results:
-            self._drop_outdated_metrics(done)
         if scenario.engine == "live":
             results = engines.live(self._supervisors, self._prometheus)
         elif scenario.engine == "sim":
@@ -162,12 +163,16 @@ class Run:
             yield [self.scorer.score(trial, result)]
 
     def _drop_outdated_metrics(self, done: int) -> None:
-        """Unfinished trials keep only their nodes' rows, up to the state that they go on from."""
-        saved = saved_blocks(self.folder, self.experiment.scenario.rounds + 1)
+        """Unfinished trials keep their rows up to the state that they go on from.
+
+        Only the batch engine's state holds the baselines. The others replay them from the start.
+        """
+        batch = self.experiment.scenario.engine == "batch"
+        saved = saved_blocks(self.folder, self.experiment.scenario.rounds + (not batch))
+        reached = {n: at for first, (stop, at) in saved.items() for n in range(first, stop)}
+        kept = ("nodes", "alone", "centralized") if batch else ("nodes",)
         self.folder.drop_metrics(
-            lambda at, trial, of: (
-                trial >= done and (of != "nodes" or at > saved.get(trial, (0, 0))[1])
-            )
+            lambda at, trial, of: trial >= done and (of not in kept or at > reached.get(trial, 0))
         )
 
     def trial(self, number: int) -> Trial:
@@ -207,7 +212,7 @@ def likely_cause(scenario: Scenario, warnings: Warnings) -> str:
         if keys.step_name == "inverse" and scenario.rounds < FEW_ROUNDS:
             return f"the step is too long at first.\nGive it more rounds to recover. Or: {shorter}"
         return f"the step is too long.\n{shorter}"
-    if scenario.baselines is False:  # which alone could tell the causes apart
+    if scenario.baselines is False or scenario.data.is_private:  # only they tell the cause
         return (
             f"the step is too long{', or the faults too hard' * bool(scenario.faults)}.\n{shorter}"
         )

@@ -2,9 +2,7 @@
 
 import json
 import time
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,40 +10,37 @@ from peergrad.agents.spec import ReportSchedule
 from peergrad.base.errors import InputError
 from peergrad.coordinator.changes import members_network
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.drift import KINDS, drift_warnings
 from peergrad.data.encoding.extending import extended
+from peergrad.data.loading import load_test
 from peergrad.deploy.access import Access, Options
 from peergrad.experiments.inputs import keep_inputs, keep_model, write_model
 from peergrad.experiments.runner import fresh_folder, reason_of
 from peergrad.fleet.member import Member, private_config
-from peergrad.graphs import spectrum
 from peergrad.graphs.network import Network
 from peergrad.learning.model import Model
 from peergrad.monitor.live import LiveScores
-from peergrad.monitor.own_scores import MEASURES, YARDSTICKS, OwnScores, verdict
+from peergrad.monitor.own_scores import OwnScores
 from peergrad.monitor.recorder import MonitorState, Recorder
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.monitor.service import MonitorService
 from peergrad.monitor.statuses import Statuses
 from peergrad.protocol.membership import MAX_MESSAGE_BYTES
-from peergrad.protocol.messages import Ranges, Traffic
+from peergrad.protocol.messages import Ranges
 from peergrad.protocol.roster import Roster
-from peergrad.results.folder import RunFolder, strict
-from peergrad.results.scoring import Score, Scorer, Status, on_test_rows
-from peergrad.results.summary import summarize
+from peergrad.results.averaging import summarize
+from peergrad.results.folder import RunFolder
+from peergrad.results.scoring import Scorer, score_reported
+from peergrad.results.summary import RunSummary, Status
 from peergrad.scenario import Scenario, parse_fault
 from peergrad.scenario.sharing import last_round
 from peergrad.scenario.steering import save_faults
 
 MAX_STATUS_BYTES = 2**31 - 2**10
-_DIVERGED = (
-    'The estimates diverged: the step is too long.\nLower algorithm.mu, or set step = "auto".'
-)
 
 
 async def start_monitor(
     options: Options, out: Path | None, prometheus: str | None
-) -> tuple[dict[str, Any], Scenario, RunFolder]:
+) -> tuple[RunSummary, Scenario, RunFolder]:
     """Until the run is over. The first of these is its summary."""
     if prometheus:
         from peergrad.monitor.prometheus import check_address
@@ -141,7 +136,7 @@ class SharedScoring:
         """The data is the founders', so it scores those: a retired one as dead."""
         return {node: node for node in roster.members if node < self.network.nodes}
 
-    def summary(self, status: Status) -> dict[str, Any]:
+    def summary(self, status: Status) -> RunSummary:
         trial, dataset = self._trial, self._experiment.dataset
         scorer = Scorer(trial, self._folder)
         scorer.known_optimum = self._live.objective.optimum
@@ -189,58 +184,15 @@ class PrivateScoring:
         self._agreed, self._scores.size = (encoding, model), model.size
         write_model(self._folder, model, encoding, self.network.names)
 
-    def summary(self, status: Status) -> dict[str, Any]:
-        statuses, scores, network = self._statuses, self._scores, self.network
-        estimates, whole = statuses.estimates(scores.size or 1), scores.headline()
-        values: dict[str, Any] = {
-            "status": status,
-            "round": statuses.state.round,
-            "disagreement": whole.get("disagreement"),
-            "graph.nodes": network.nodes,
-            "graph.edges": network.edges,
-            "graph.second_eigenvalue": spectrum.second_eigenvalue(network),
-            **{f"timing.{name}": value for name, value in statuses.timing().items()},
-            **self._messages(),
-            **self._on_test_file(estimates),
-        }
-        judged, clipped = scores.judged(), int(np.nansum(scores.of("clipped")))
-        classes = self._agreed[0].label_names if self._agreed else []
-        values |= verdict(judged, clipped, classes, self._scenario.model.class_weight is not None)
-        values["warnings"] += drift_warnings({kind: np.nansum(scores.of(kind)) for kind in KINDS})
-        if status == "interrupted":  # it may be taken up again
-            values |= {"status": status, "reason": None}
-        elif status == "diverged":
-            values.setdefault("reason", _DIVERGED)
+    def summary(self, status: Status) -> RunSummary:
+        statuses, data, network = self._statuses, self._scenario.data, self.network
+        result = statuses.private_result(status, self._scores.size or 1)
+        model, classes, test, features = None, [], None, 0
         if self._agreed:
-            self._folder.write_estimates({"nodes": estimates[None]})
-        features = self._agreed[0].features if self._agreed else 0
-        rows = int(np.nansum(scores.of("rows")))
-        summary = summarize([Score(values, {})], network.names, rows, features)
-        dead = np.isnan(estimates[:, 0])
-        summary["nodes"] |= {
-            "alive": int((~dead).sum()),
-            "dead": [network.names[node] for node in np.flatnonzero(dead)],
-        }
-        summary["scores"] = {name: whole.get(name) for name in MEASURES} | {
-            "skipped": int(np.nansum(scores.of("skipped"))),
-            "clipped": clipped,
-            **{name: judged.get(name) for name in YARDSTICKS},
-            "nodes": {name: scores.of(name) for name in (*MEASURES, "rows", "skipped", "clipped")},
-        }
-        return strict(summary)  # type: ignore[no-any-return]
-
-    def _messages(self) -> dict[str, int]:
-        each = [asdict(own.progress.traffic) for own in self._statuses.latest.values()]
-        totals = {name: sum(own[name] for own in each) for name in asdict(Traffic())}
-        totals["lost"] = max(0, totals["sent"] - totals["delivered"] - totals["corrupt"])
-        return {f"messages.{name}": count for name, count in totals.items()}
-
-    def _on_test_file(self, estimates: Any) -> dict[str, Any]:
-        if not (self._agreed and self._scenario.data.test):
-            return {}
-        from peergrad.data.loading import load_test
-
-        encoding, model = self._agreed
-        test = load_test(self._scenario.data, encoding, [])
-        assert test
-        return on_test_rows(model, estimates, test)
+            encoding, model = self._agreed
+            classes, features = encoding.label_names, encoding.features
+            test = load_test(data, encoding, []) if data.test else None
+            self._folder.write_estimates({"nodes": result.estimates[None]})
+        score = score_reported(network, result, statuses.reported, model, classes, test)
+        score.values["reason"] = reason_of(score.values, self._scenario)
+        return summarize([score], network.names, statuses.reported.total("rows"), features)

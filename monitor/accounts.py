@@ -89,6 +89,7 @@ class Accounts:
         spool = Spool()
         self.nodes = earlier or [Account([], Clocks(spool)) for _ in range(trial.network.nodes)]
         self._liars = trial.liars.copy()  # an order may name more
+        self._seconds = 0.0
         self.estimates = np.full_like(trial.initial, np.nan)
         shape = (len(trial.regret_plan.rounds), *trial.initial.shape)
         self.played = None if earlier else np.full(shape, np.nan)
@@ -98,6 +99,7 @@ class Accounts:
         extend_ranges(account.consumed, progress.consumed)
         account.clocks.extend(progress.clocks)
         self._liars[progress.node] |= progress.liar
+        self._seconds = max(self._seconds, progress.seconds)
         account.traffic = Counter(asdict(progress.traffic))
         if self.played is not None and len(progress.traced_rounds):
             places = self._trial.regret_plan.rounds.searchsorted(progress.traced_rounds)
@@ -116,11 +118,9 @@ class Accounts:
             clocks.append(np.zeros(0) if lies else np.asarray(account.clocks))
             traffic += account.earlier_traffic + account.traffic
         consumed = Consumed(ranges, None if self._trial.config.lockstep else clocks)
-        self.estimates[self._liars] = np.nan
-        if reached := [own for own in self._trial.stages[1:] if own.start.reached(round_, 0.0)]:
-            # One that is paused may never have heard that its retirement was due.
-            self.estimates[np.less(reached[-1].hops, 0)] = np.nan
+        # One that is paused may never have heard that its retirement was due.
+        self.estimates[self._liars | self._trial.absent_at(round_, self._seconds)] = np.nan
         if self.played is not None:
             self.played[:, self._liars] = np.nan
         result = TrialResult(status, round_, self.estimates, consumed, self.played, traffic)
-        return replace(result, liars=self._liars)
+        return replace(result, liars=self._liars, seconds=self._seconds)

@@ -26,7 +26,7 @@ from peergrad.protocol.membership import AgentStatus, HeartbeatReply, Relayed
 from peergrad.protocol.messages import Notice, Ranges, Refusal
 from peergrad.protocol.roster import Roster, Rosters
 from peergrad.results.folder import RunFolder, read_excerpt
-from peergrad.results.scoring import Status
+from peergrad.results.summary import RunSummary, Status
 from peergrad.results.trial import MAX_LOG_BYTES, EventLog
 
 log = logging.getLogger("peergrad.monitor")
@@ -63,7 +63,7 @@ class Scoring(Protocol):
     def regroup(self, roster: Roster) -> dict[int, int]:
         """The place of each node that it follows from now on. It may have a new `keeper`."""
 
-    def summary(self, status: Status) -> dict[str, Any]: ...
+    def summary(self, status: Status) -> RunSummary: ...
 
 
 class Recorder(Attendee):
@@ -91,7 +91,7 @@ class Recorder(Attendee):
         rosters.followers.append(self._follow_change)
         service.run, service.on_word = client.run, self._hear
 
-    async def run(self) -> dict[str, Any]:
+    async def run(self) -> RunSummary:
         """The summary."""
         folder, scoring = self._folder, self._scoring
         self._keep(folder=str(folder.path.absolute()))
@@ -135,7 +135,7 @@ class Recorder(Attendee):
                 self._scoring.adopt(self._kept.encoding)
         self._event("changed", None, number=roster.number, change=roster.done)
 
-    async def _follow(self) -> dict[str, Any]:
+    async def _follow(self) -> RunSummary:
         await self._client.started()
         began = shown_at = saved_at = time.monotonic()
         while (status := self._statuses.verdict(now := time.monotonic())) is None:
@@ -159,7 +159,7 @@ class Recorder(Attendee):
             await asyncio.sleep(WATCHED_S)
         return summary
 
-    def _end(self, status: Status) -> dict[str, Any]:
+    def _end(self, status: Status) -> RunSummary:
         self._keep(consumed=self._scoring.consumed)
         self._service.update(self._scores, final=True)
         self._folder.write_json(self._folder.summary, summary := self._scoring.summary(status))

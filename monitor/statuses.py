@@ -1,14 +1,17 @@
 """The latest status of each hand-started agent, and the result that they add up to. No I/O."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from peergrad.base.arrays import Array, Mask
+from peergrad.learning.scoring.baselines import Consumed
 from peergrad.monitor.accounts import Accounts
 from peergrad.monitor.trial_state import Log, TrialState
 from peergrad.protocol.membership import AgentStatus
 from peergrad.protocol.messages import Progress, Ranges
+from peergrad.results.reported import ReportedScores
 from peergrad.results.scoring import Status, TrialResult
 from peergrad.results.trial import Trial
 
@@ -57,6 +60,15 @@ class Statuses:
     def ended(self) -> list[int]:
         return [node for node, status in self.latest.items() if status.last]
 
+    @property
+    def reported(self) -> ReportedScores:
+        return ReportedScores({node: own.scores for node, own in self.latest.items()}, self.alive)
+
+    @property
+    def traffic(self) -> Counter[str]:
+        each = (Counter(asdict(own.progress.traffic)) for own in self.latest.values())
+        return sum(each, Counter[str]())
+
     def estimates(self, size: int) -> Array:
         """NaN for the dead."""
         alive = self.alive
@@ -71,6 +83,11 @@ class Statuses:
         """By the agents' clocks, since the monitor may have come late."""
         seconds = max((each.progress.seconds for each in self.latest.values()), default=0.0)
         return {"seconds": seconds, "rounds_per_s": self.state.round / seconds} if seconds else {}
+
+    def private_result(self, outcome: Status, size: int) -> TrialResult:
+        """With nothing that could be replayed."""
+        ended = (outcome, self.state.round, self.estimates(size))
+        return TrialResult(*ended, Consumed([]), None, self.traffic, self.timing())
 
     def result(self, trial: Trial, outcome: Status, reported: list[Ranges]) -> TrialResult:
         """A node that gave no last status counts with the steps that it `reported`."""

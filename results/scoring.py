@@ -3,11 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from peergrad.agents.sample_sources import is_useless
 from peergrad.base.arrays import Array, Mask
+from peergrad.base.notes import Note, warning
+from peergrad.data.encoding.drift import KINDS, drift_warnings
 from peergrad.graphs import spectrum
 from peergrad.graphs.network import Network
 from peergrad.learning.model import LinearModel, Model
@@ -27,10 +30,12 @@ from peergrad.results.curves import (
     theory_rows,
 )
 from peergrad.results.folder import Metric, RunFolder
+from peergrad.results.reported import MEASURES, YARDSTICKS, ReportedScores
+from peergrad.results.summary import MessageTotals
+from peergrad.results.summary import Status as Status
 from peergrad.results.trial import Trial
-from peergrad.results.verdict import BLOWN_UP, Measured, Verdict, Warnings, data_differ
+from peergrad.results.verdict import BLOWN_UP, Measured, Verdict, Warnings, data_differ, of_new_rows
 
-Status = Literal["finished", "interrupted", "diverged", "failed"]
 _RELATIVE = ("optimum_risk", "excess_risk", "mean_square_error", "relative_distance")  # to w°
 
 
@@ -56,12 +61,13 @@ class TrialResult:
     fingerprint: str | None = None
     baseline: Baseline | None = None  # from an engine that keeps the baselines and their curves
     liars: Mask | None = None  # if not only the trial's. They have no estimate and no samples
+    seconds: float = 0.0  # on the network's clock, which the batch engine lacks
     first_losses: Array | None = None  # (steps, N) of `first_loss`; NaN for a step not taken
 
 
 @dataclass(frozen=True)
 class Score:
-    """`values` are plain JSON, under the dotted keys of summary.json."""
+    """`values` are under the dotted keys of summary.json. Checkpoints keep them as JSON."""
 
     values: dict[str, Any]
     estimates: dict[str, Array]  # nodes, alone, centralized
@@ -120,35 +126,24 @@ class Scorer:
             result.status = "diverged"
         alone_excess = objective.excess(baseline.alone, step)
         centralized_excess = float(objective.excess(baseline.centralized, step))
-        warnings = [*result.warnings]
+        warnings: list[Note] = []
         if trial.baselines:
             excesses = (alone_excess, centralized_excess)
             warnings += verdict.of_baselines(baseline.alone, *excesses, alive, measured)
 
-        values: dict[str, Any] = {
-            "status": result.status,
+        values = _plain_values(trial.network, second_eigenvalue, result)
+        values |= {
             "whole": whole,
-            "reason": result.reason,
-            "round": result.round,
             "optimum_risk": objective.optimum_risk,
             "excess_risk.nodes": excess,
             "excess_risk.centralized": centralized_excess,
-            "graph.nodes": trial.network.nodes,
-            "graph.edges": trial.network.edges,
-            "graph.second_eigenvalue": second_eigenvalue,
-            "fingerprint": result.fingerprint,
-            "warnings": warnings,
             "unequal_data": data_differ(trial),
             "notes": _theory_notes(trial, prediction) if objective.has_optimum else [],
-            **{f"timing.{name}": value for name, value in result.timing.items()},
-            **{f"messages.{name}": count for name, count in _messages(result.traffic).items()},
+            "absent": np.flatnonzero(trial.absent_at(result.round, result.seconds)),
         }
         if liars.any():
             values["liars"] = np.flatnonzero(liars)
             values["notes"].append("Scores and baselines cover the honest nodes only.")
-        if trial.stages:
-            reached = [own for own in trial.stages if own.start.reached(result.round, np.inf)]
-            values["absent"] = np.flatnonzero(np.less(reached[-1].hops, 0))
         for name, curve in (("theory", prediction.theory), ("paper", prediction.paper)):
             if curve is not None and result.round == config.rounds:
                 values[f"excess_risk.{name}"] = curve[-1]
@@ -159,14 +154,13 @@ class Scorer:
             values["mean_square_error"] = objective.squared_distance(estimates[alive], step).mean()
             distances = relative_distance(estimates[alive], objective.optimum)
             values["relative_distance"] = distances.mean()  # the regret's own x* replaces it
-            values["disagreement"] = disagreement(estimates[alive])
             for name, own in measured.items():
                 values |= _table_values(name, own)
             if result.status != "diverged":
                 warnings += verdict.of_nodes(excess[alive], measured)
+        values["warnings"] += [each.as_dict() for each in warnings]
         if not objective.has_optimum:
             values = {key: value for key, value in values.items() if not key.startswith(_RELATIVE)}
-            values["dead"] = ~alive
         elif result.played is None:
             values["notes"].append(
                 "No regret: a checkpoint doesn't keep what was played before it."
@@ -236,6 +230,62 @@ class Scorer:
         }
 
 
+def score_reported(
+    network: Network,
+    result: TrialResult,
+    reported: ReportedScores,
+    model: Model | None,
+    classes: list[str],
+    test: Table | None,
+) -> Score:
+    """Of a run on private data. It has no `model` if the agents never agreed on an encoding."""
+    judged, learners = reported.judged(), {"nodes": result.estimates}
+    warnings: list[Note] = []
+    if is_useless(judged) and result.status != "interrupted":  # or it may be taken up again
+        result.status, result.reason = (
+            "diverged",
+            f"The loss on new rows ended at {judged['loss']:.4g}, over twice the zero model's "
+            f"{judged['zero_loss']:.4g}: the step is too long, or the data has changed.\n"
+            'Lower algorithm.mu, or set algorithm.step = "auto".',
+        )
+    elif judged and model:
+        warnings += of_new_rows(judged, classes, bool(model.class_weights or model.counted_from))
+    if clipped := reported.total("clipped"):
+        text = f"Wild values were clipped: {clipped:,}. The agents' logs name the columns."
+        warnings.append(warning("clipped", text))
+    values = _plain_values(network, spectrum.second_eigenvalue(network), result)
+    values["warnings"] += [each.as_dict() for each in warnings]
+    values["warnings"] += drift_warnings({kind: reported.total(kind) for kind in KINDS})
+    values |= {f"scores.{name}": value for name, value in reported.means().items()}
+    values |= {f"scores.{name}": judged.get(name) for name in YARDSTICKS}
+    values |= {f"scores.{name}": reported.total(name) for name in ("skipped", "clipped")}
+    for name in (*MEASURES, "rows", "skipped", "clipped"):
+        values[f"scores.nodes.{name}"] = reported.of(name)
+    if model and test:
+        values |= _table_values("test", _measured(model, learners, test))
+    return Score(values, learners)
+
+
+def _plain_values(network: Network, eigenvalue: float, result: TrialResult) -> dict[str, Any]:
+    """Those that need no data."""
+    traffic, alive = result.traffic.copy(), living(result.estimates)
+    traffic["lost"] = max(0, traffic["sent"] - traffic["delivered"] - traffic["corrupt"])
+    return {
+        "status": result.status,
+        "reason": result.reason,
+        "round": result.round,
+        "disagreement": disagreement(alive) if len(alive) else None,
+        "graph.nodes": network.nodes,
+        "graph.edges": network.edges,
+        "graph.second_eigenvalue": eigenvalue,
+        "fingerprint": result.fingerprint,
+        "warnings": [*result.warnings],
+        "notes": [],
+        **{f"timing.{name}": value for name, value in result.timing.items()},
+        **{f"messages.{name}": int(traffic[name]) for name in MessageTotals.__annotations__},
+    }
+
+
 def _measured(model: Model, learners: dict[str, Array], table: Table) -> Measured:
     return Measured(
         table, {name: measure(model, np.atleast_2d(own), table) for name, own in learners.items()}
@@ -252,17 +302,6 @@ def _table_values(name: str, measured: Measured) -> dict[str, Any]:
         group = name if learner == "nodes" else f"{name}.{learner}"
         values |= {f"{group}.{key}": value for key, value in worst(each).items()}
     return values
-
-
-def on_test_rows(model: Model, estimates: Array, test: Table) -> dict[str, Any]:
-    """The summary's `test.*`, for a run with no baselines."""
-    return _table_values("test", _measured(model, {"nodes": estimates}, test))
-
-
-def _messages(traffic: Counter[str]) -> dict[str, int]:
-    lost = max(0, traffic["sent"] - traffic["delivered"] - traffic["corrupt"])
-    names = ("sent", "delivered", "late", "rejected", "bytes", "duplicates", "corrupt")
-    return {"lost": lost} | {name: int(traffic[name]) for name in names}
 
 
 def _theory_notes(trial: Trial, prediction: Prediction) -> list[str]:

@@ -81,6 +81,16 @@ class Trial:
     def every_link(self) -> Network:
         return every_link(self.network, self.stages)
 
+    def stage_at(self, round_: int, seconds: float = 0.0) -> int:
+        """Which of `stages` is in force by then."""
+        return sum(stage.start.reached(round_, seconds) for stage in self.stages[1:])
+
+    def absent_at(self, round_: int, seconds: float = 0.0) -> Mask:
+        """The nodes that have retired by then, or have yet to join."""
+        if not self.stages:
+            return np.zeros(self.network.nodes, dtype=bool)
+        return np.less(self.stages[self.stage_at(round_, seconds)].hops, 0)
+
     def agent_spec(self, node: int, run: str) -> AgentSpec:
         liars = self.config.algorithm.tolerated_liars
         return AgentSpec(

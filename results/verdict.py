@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from peergrad.base.arrays import Array, Mask
+from peergrad.base.notes import Note, warning
 from peergrad.base.text import shown
 from peergrad.learning.algorithms import traits_of
 from peergrad.learning.model import Samples
@@ -16,23 +17,19 @@ from peergrad.learning.scoring.measures import constant_accuracy, measure, worst
 from peergrad.learning.scoring.risk import Objective
 from peergrad.results.trial import Trial
 
-Warnings = list[dict[str, str]]
+Warnings = list[dict[str, Any]]  # as they are stored
 ALONE_DIVERGED, CENTRALIZED_DIVERGED = "alone-diverged", "centralized-diverged"
 MARGIN_DB = 0.1  # a smaller difference is not worth a word
 BLOWN_UP = 1e6  # times the limit: no skew of a node's data explains that
 OWN_SAMPLES = 1024
 MARGIN_OF_SCORE = 0.01
 LUCK = 0.1  # of the way from a constant guess to a perfect score: even a ruined network gets there
-_WORDS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "r2": "R²"}
+_WORDS = {"balanced_accuracy": "balanced accuracy", "r2": "R²"}
 
 
 class Measured(NamedTuple):
     table: Table
     learners: dict[str, dict[str, Array]]  # each one's measures, with a value for each estimate
-
-
-def warning(code: str, text: str) -> dict[str, str]:
-    return {"code": code, "text": text}
 
 
 def decibels(above: float, below: float) -> float:
@@ -41,9 +38,36 @@ def decibels(above: float, below: float) -> float:
 
 
 def never_predicted(who: str, rows: str, label: str, weighted: bool) -> dict[str, str]:
+    return _never_predicted(who, rows, label, weighted).as_dict()
+
+
+def _never_predicted(who: str, rows: str, label: str, weighted: bool) -> Note:
     fix = ' If it is rare, set model.class_weight = "balanced".' * (not weighted)
     text = f"{who} never predicts {shown(label)} on {rows} rows, which hold that class.{fix}"
     return warning("class-never-predicted", text)
+
+
+def _shortfall(rows: str, key: str, scores: Mapping[str, float], constant: float) -> str:
+    """In words, if the measure `key` is worse than a constant guess's."""
+    score = scores[key]
+    if not (score > constant if key == "loss" else score < constant - 1e-9):
+        return ""
+    return f"{_WORDS.get(key, key)} {score:.4g} against {constant:.4g} on {rows} rows"
+
+
+def of_new_rows(scores: Mapping[str, float], classes: list[str], weighted: bool) -> Iterator[Note]:
+    """On private data, from the agents' mean scores."""
+    key, constant = "loss", scores["constant_loss"]
+    if weighted:  # accuracy is given up on purpose
+        key, constant = "balanced_accuracy", 1 / len(classes)
+    elif not math.isnan(right := scores["constant_accuracy"]):
+        # Of two classes, the other may have become the commoner one.
+        key, constant = "accuracy", max(right, 1 - right) if len(classes) == 2 else right
+    if shortfall := _shortfall("new", key, scores, constant):
+        text = f"The nodes do worse than a constant guess: {shortfall}."
+        yield warning("worse-than-constant", text)
+    if 0 <= (number := scores.get("unpredicted", math.nan)) < len(classes):
+        yield _never_predicted("A node", "new", classes[int(number)], weighted)
 
 
 class Verdict:
@@ -98,7 +122,7 @@ class Verdict:
         centralized_excess: float,
         alive: Mask,
         measured: dict[str, Measured],
-    ) -> Iterator[dict[str, str]]:
+    ) -> Iterator[Note]:
         if self._objective.has_optimum and self.alone_diverged(alone, excess, alive):
             text = "Learning alone diverged at this step size, so no gain is given."
             yield warning(ALONE_DIVERGED, text)
@@ -106,12 +130,16 @@ class Verdict:
             text = "The centralized learner diverged at this step size, so no gap is given."
             yield warning(CENTRALIZED_DIVERGED, text)
 
-    def of_nodes(self, excess: Array, measured: dict[str, Measured]) -> Iterator[dict[str, str]]:
+    def of_nodes(self, excess: Array, measured: dict[str, Measured]) -> Iterator[Note]:
         """`excess` is the living nodes'."""
         objective, config = self._objective, self._trial.config
-        if findings := [
-            text for name, own in measured.items() if (text := self._against_a_constant(name, own))
-        ] or ["its risk is above the zero model's"] * bool(excess.max() > self._zero):
+        findings = [
+            _shortfall(name, self._judged_by, worst(learners["nodes"]), self._constant(table))
+            for name, (table, learners) in measured.items()
+        ]
+        if not any(findings) and excess.max() > self._zero:
+            findings = ["its risk is above the zero model's"]
+        if findings := [*filter(None, findings)]:
             text = f"The worst node does worse than a constant guess: {'; '.join(findings)}."
             yield warning("worse-than-constant", text)
         if measured:
@@ -132,7 +160,7 @@ class Verdict:
                 "Excess risks and regret are measured against it, and cannot reach 0.",
             )
 
-    def _of_classes(self, measured: dict[str, Measured]) -> Iterator[dict[str, str]]:
+    def _of_classes(self, measured: dict[str, Measured]) -> Iterator[Note]:
         name, own = next(iter(measured.items()))  # the training rows, if there are any
         missed = own.learners["nodes"].get("unpredicted", np.zeros(0))
         if len(nodes := np.flatnonzero(~np.isnan(missed))):
@@ -140,19 +168,16 @@ class Verdict:
             who = f"Node {self._trial.network.names[nodes[0]]}"
             who += f", like {len(nodes) - 1} more," * (len(nodes) > 1)
             weighted = bool(self._trial.config.model.class_weights)
-            yield never_predicted(who, f"the {name}", names[number], weighted)
+            yield _never_predicted(who, f"the {name}", names[number], weighted)
 
-    def _against_alone(self, measured: dict[str, Measured]) -> Iterator[dict[str, str]]:
+    def _against_alone(self, measured: dict[str, Measured]) -> Iterator[Note]:
         """Stands in for the gain, where there is no optimum."""
         name, own = list(measured.items())[-1]  # the test rows, if there are any
         nodes, alone = worst(own.learners["nodes"]), worst(own.learners["alone"])
         key = self._judged_by
         if nodes[key] < alone[key] - MARGIN_OF_SCORE and nodes["loss"] > alone["loss"]:
-            yield warning(
-                "worse-than-alone",
-                f"The worst node's {name} {_WORDS[key]} is {nodes[key]:.4f}, where learning alone "
-                f"gives {alone[key]:.4f}.",
-            )
+            found = _shortfall(name, key, nodes, alone[key])
+            yield warning("worse-than-alone", f"The worst node is behind learning alone: {found}.")
 
     @property
     def _judged_by(self) -> str:
@@ -168,16 +193,6 @@ class Verdict:
             return 1 / len(np.unique(table.targets))
         return 0.0 if self._judged_by == "r2" else constant_accuracy(table.targets)
 
-    def _against_a_constant(self, name: str, measured: Measured) -> str | None:
-        key, guess = self._judged_by, self._constant(measured.table)
-        if not (score := worst(measured.learners["nodes"])[key]) < guess - 1e-12:
-            return None
-        if key == "r2":
-            return f"its {name} R² is {score:.4g}"
-        return (
-            f"its {name} {_WORDS[key]} is {score:.4f}, where the commonest class gives {guess:.4f}"
-        )
-
 
 def data_differ(trial: Trial) -> bool:
     """Whether a lone node's own optimum is not the network's. Each shard of a file has its own."""
@@ -186,7 +201,7 @@ def data_differ(trial: Trial) -> bool:
     return is_sorted or isinstance(source, Table)
 
 
-def of_gain(gain_db: float, nodes: int, unequal_data: bool) -> Iterator[dict[str, str]]:
+def of_gain(gain_db: float, nodes: int, unequal_data: bool) -> Iterator[Note]:
     ideal_db = 10 * math.log10(nodes)
     if gain_db < -MARGIN_DB:
         text = f"The nodes ended {-gain_db:.2f} dB worse than if each had learned alone."
@@ -202,10 +217,9 @@ def of_gain(gain_db: float, nodes: int, unequal_data: bool) -> Iterator[dict[str
 def merged(trials: Sequence[dict[str, Any]]) -> Warnings:
     """One warning of each code, in the words of the first trial that has it."""
     found = [each for values in trials for each in values.get("warnings", ())]
-    counts = Counter(each["code"] for each in found)
-    texts = {each["code"]: each["text"] for each in reversed(found)}
-    several = len(trials) > 1
+    counts, firsts = Counter(each["code"] for each in found), {e["code"]: e for e in found[::-1]}
+    several = f" (In {{}} of {len(trials)} trials.)" * (len(trials) > 1)
     return [
-        warning(code, texts[code] + f" (In {count} of {len(trials)} trials.)" * several)
+        firsts[code] | {"text": firsts[code]["text"] + several.format(count)}
         for code, count in counts.items()
     ]

@@ -4,35 +4,17 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import listed, nearest, shown
-from peergrad.learning.scoring.measures import MEASURES
+from peergrad.results.summary import TYPES, ByNode, Number, Status
 from peergrad.scenario.keys import get_key
 
-_GROUPS = {
-    "excess_risk": "nodes mean worst alone centralized theory paper",
-    "regret": "global local uncoordinated coordinated alone",
-    **{
-        f"{table}{learner}": " ".join(MEASURES)
-        for learner in ("", ".alone", ".centralized")
-        for table in ("train", "test")
-    },
-    "data": "rows features",
-    "graph": "nodes edges second_eigenvalue",
-    "messages": "sent delivered lost late rejected duplicates corrupt bytes",
-    "nodes": "alive",
-    "timing": "startup_s rounds_per_s seconds",
-}
-_TOP_KEYS = "format optimum_risk gain_db gap_db disagreement relative_distance mean_square_error"
-NUMBER_KEYS = (
-    *_TOP_KEYS.split(),
-    *(f"{group}.{name}" for group, names in _GROUPS.items() for name in names.split()),
-)
+NUMBER_KEYS = [key for key, kind in TYPES.items() if kind in (Number, ByNode, int, int | None)]
 #: Each with the words that it can be; none listed means any.
 WORD_KEYS: dict[str, tuple[str, ...]] = {
-    "status": ("finished", "interrupted", "diverged", "failed"),
+    "status": get_args(Status),
     "regret.estimated": ("true", "false"),
     "version": (),
     "fingerprint": (),
@@ -96,6 +78,7 @@ def _meets(value: Any, sign: str, bound: float | str) -> bool:
 def _conditions(key: str, threshold: object) -> list[tuple[str, float | str]]:
     if key not in KEYS:
         within = [k for k in KEYS if key in k.split(".") and k.count(".") < 2]
+        within = [k for k in within if not k.startswith("scores.")] or within
         near = listed(within) if within else nearest(key, KEYS)
         fix = f"Did you mean {near}?" if near else "Use one such as gap_db or test.accuracy."
         raise InputError(f"expect: {shown(key)} is not a key of summary.json. {fix}")

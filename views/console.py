@@ -1,7 +1,7 @@
 """A run without the dashboard: a live table or plain rows, and the lines that close it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -113,7 +113,7 @@ def _node_table(nodes: list[dict[str, Any]], room: int) -> Table:
     return table
 
 
-def closing_lines(summary: dict[str, Any]) -> list[str]:
+def closing_lines(summary: Mapping[str, Any]) -> list[str]:
     risks, nodes = summary["excess_risk"], summary["graph"]["nodes"]
     nodes -= len(summary["nodes"].get("liars") or ())
     trials = f", mean of {summary['trials']} trials" if summary["trials"] > 1 else ""
@@ -154,7 +154,7 @@ def _listed(values: list[tuple[str, float | None]], style: str) -> str:
     return ", ".join(f"{name} {value:{style}}" for name, value in values if value is not None)
 
 
-def _decibels(summary: dict[str, Any], key: str, against: str) -> str:
+def _decibels(summary: Mapping[str, Any], key: str, against: str) -> str:
     if summary[key] is None:
         return ""
     error = summary["standard_error"].get(key)
@@ -166,7 +166,7 @@ def _regret(regret: dict[str, Any]) -> str:
     return f"{listed} (estimated from a sample)" if listed and regret["estimated"] else listed
 
 
-def _score_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _score_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The baselines are given on the test rows, or else on the training rows."""
     scored = [name for name in ("train", "test") if _scores(summary[name])]
     for name in scored:

@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from peergrad.results.summary import TYPES, ByNode
+
 Row = dict[str, Any]  # by dotted key
 #: Holds a summary to a scenario's [expect] table. For each line: key, threshold, value, met.
 Judge = Callable[[Mapping[str, str], Mapping[str, Any]], Sequence[tuple[str, str, Any, bool]]]
 
 ERROR = "standard_error."  # before a key, for its standard error over the trials
-_LISTS = ("excess_risk.nodes", "regret.local", "train.nodes", "test.nodes")  # even when null
 
 
 def flat(table: Mapping[str, Any], above: str = "") -> Row:
@@ -29,7 +30,7 @@ def scalars(summary: Mapping[str, Any]) -> Row:
     return {
         key: value
         for key, value in flat({**summary, "warnings": codes or None}).items()
-        if not isinstance(value, list) and key not in _LISTS
+        if not isinstance(value, list) and TYPES.get(key) != ByNode  # even when null
     }
 
 

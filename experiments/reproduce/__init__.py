@@ -93,7 +93,7 @@ def _complete(experiment: Experiment, folder: RunFolder) -> StudyRun:
     return StudyRun(experiment, folder, summary)
 
 
-def _execute(run: Run) -> dict[str, Any]:
+def _execute(run: Run) -> Mapping[str, Any]:
     """In a thread, so that Ctrl-C finds the run between two rounds."""
     console = Console()
     bar = Progress(console=console, transient=True, disable=not console.is_terminal)

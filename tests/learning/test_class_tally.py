@@ -4,7 +4,7 @@ from sklearn import metrics
 
 from peergrad.learning.class_tally import HEAVIEST, ClassTally
 from peergrad.learning.model import LinearModel, Samples
-from peergrad.monitor.own_scores import verdict
+from peergrad.results.verdict import of_new_rows
 
 PLAIN = LinearModel("logistic", 0.0, 2)
 
@@ -30,9 +30,9 @@ def test_a_fleet_that_never_predicts_a_class_is_warned():
     tally, targets = ClassTally(PLAIN, []), np.repeat([1.0, -1.0], [10, 990])
     tally.add(-np.ones(1000), -np.ones(1000), targets)
     scores = {"accuracy": 0.99, "constant_accuracy": 0.99, "loss": 0.1, "constant_loss": np.nan}
-    (warning,) = verdict(scores | tally.scores(), 0, ["ok", "worn"], False)["warnings"]
-    assert warning["code"] == "class-never-predicted"
-    assert '"worn"' in warning["text"]
+    (warning,) = of_new_rows(scores | tally.scores(), ["ok", "worn"], False)
+    assert warning.code == "class-never-predicted"
+    assert '"worn"' in warning.text
 
 
 @pytest.mark.parametrize(("saved", "weights"), [([], [0.55, 5.5]), ([10**6, 1], [0.5, HEAVIEST])])

@@ -7,8 +7,8 @@ import pytest
 from running import summary, until
 from services.processes import PRIVATE, Services
 
-from peergrad.monitor.own_scores import verdict
 from peergrad.results.saved_model import SavedModel
+from peergrad.results.verdict import of_new_rows
 
 HEADER = "heat,hum,load,y\n"
 GLITCHES = ("65535", "3.4e38", "1e100")
@@ -133,7 +133,7 @@ def test_a_run_that_ends_worse_than_the_zero_model_has_diverged(services, tmp_pa
 def test_doing_worse_than_a_constant_is_warned_of(accuracy, loss, warned):
     scores = {"rows": 500, "loss": 0.5, "zero_loss": 0.7, "accuracy": accuracy}
     scores |= {"constant_accuracy": 0.2 + 0 * accuracy, "constant_loss": loss}
-    codes = [warning["code"] for warning in verdict(scores, 0, ["no", "yes"], False)["warnings"]]
+    codes = [each.code for each in of_new_rows(scores, ["no", "yes"], False)]
     assert codes == ["worse-than-constant"] * warned
 
 
