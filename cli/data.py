@@ -7,12 +7,25 @@ from typing import Annotated, Any
 import typer
 
 from peergrad.base.errors import InputError
+from peergrad.base.notes import Note
 from peergrad.base.text import counted, printable
 from peergrad.cli.run import Settings
 
 MOST_COLUMNS = 60  # on a terminal; --json has them all
 MOST_CLASSES = 25
 CELL_WIDTH = 44
+# The notes that the table of columns already gives, as a treatment.
+_IN_TABLE = (
+    "times",
+    "short-times",
+    "time-field",
+    "asked",
+    "owner",
+    "undeclared",
+    "empty",
+    "ids",
+    "counter",
+)
 
 
 def data(
@@ -54,13 +67,13 @@ def data(
     if schema:
         typer.echo(draft_schema(section, task, rows))
         return
-    found = report(section, task, scenario.seed, rows)
-    typer.echo(json.dumps(found, allow_nan=False) if as_json else _in_words(found))
+    found, notes = report(section, task, scenario.seed, rows)
+    typer.echo(json.dumps(found, allow_nan=False) if as_json else _in_words(found, notes))
     if found["problem"]:
         raise InputError(found["problem"])
 
 
-def _in_words(report: dict[str, Any]) -> str:
+def _in_words(report: dict[str, Any], notes: list[Note]) -> str:
     columns, label = report["columns"], report["label"]
     title = f"{report['source']}: {counted(report['rows'], 'row')}"
     if report["training_rows"] not in (None, report["rows"]):
@@ -76,17 +89,9 @@ def _in_words(report: dict[str, Any]) -> str:
     if label:
         lines += ["", label["note"] if not label["classes"] else f"Label {label['name']!r}:"]
         lines += _balance(label["classes"] or {}, label["task"] == "binary")
-    remarks = [note for note in report["notes"] if not _is_in_table(note, report)]
-    remarks += [f"warning: {warning}" for warning in report["warnings"]]
+    in_table = _IN_TABLE if len(report["columns"]) <= MOST_COLUMNS else ()
+    remarks = sorted((n for n in notes if n.code not in in_table), key=lambda n: n.is_warning)
     return "\n".join(map(printable, [*lines, *[""] * bool(remarks), *remarks]))
-
-
-def _is_in_table(note: str, report: dict[str, Any]) -> bool:
-    remark = note.partition(": ")[0].casefold()
-    if remark.startswith("read as times"):
-        return len(report["columns"]) <= MOST_COLUMNS
-    said = any(remark == (column["treatment"] or "").casefold() for column in report["columns"])
-    return said and len(report["columns"]) <= MOST_COLUMNS
 
 
 def _row(column: dict[str, Any]) -> list[str]:

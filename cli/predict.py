@@ -14,6 +14,7 @@ import typer
 
 from peergrad.base.errors import InputError
 from peergrad.base.files import replacing, scratch_folder, writing
+from peergrad.base.notes import Note
 from peergrad.base.text import cell, printable, shown
 
 if TYPE_CHECKING:
@@ -56,11 +57,12 @@ def predict(
     """Predict a label for each row of a file, with the model that a run learned."""
     from peergrad.results.saved_model import SavedModel
 
-    saved, notes = SavedModel.load(run), list[str]()
+    saved, read = SavedModel.load(run), list[Note]()
     name = saved.names[saved.choose(node, trial)]  # before the file, which can take long to read
     if out:
         _check_free(out)
-    encoded = _encoded(saved.encoding, file, labels, notes)
+    encoded = _encoded(saved.encoding, file, labels, read)
+    notes = [*map(str, read)]
     predictions = saved.predict(encoded, node, trial, threshold)
     chances = predictions.probabilities if probabilities else None
     if (probabilities or threshold) and saved.loss_name not in (None, "logistic", "softmax"):
@@ -82,7 +84,7 @@ def predict(
         typer.echo(printable(note), err=out is None)
 
 
-def _encoded(encoding: "Encoding", file: Path, labels: Path | None, notes: list[str]) -> "Encoded":
+def _encoded(encoding: "Encoding", file: Path, labels: Path | None, notes: list[Note]) -> "Encoded":
     from peergrad.data.predicting import read_encoded
 
     if str(file) != "-":

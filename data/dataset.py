@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from peergrad.base.arrays import Array, Ints
+from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.base.errors import InputError
 from peergrad.base.mapped import mapped
+from peergrad.base.notes import Note, note
 from peergrad.data.encoding import Encoding
 from peergrad.data.reading.rows import folded
 from peergrad.data.section import DataSection
@@ -87,10 +88,11 @@ class Dataset:
     classes: int = 0  # set for a multiclass task only
     test: Table | None = None
     encoding: Encoding | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     owners: list[str] | None = None  # for the column split
     owner_of_row: Ints | None = None  # positions in `owners`
     owner_of_test_row: Ints | None = None  # likewise; −1 for an owner who has no training rows
+    by: str = ""  # the column that names them
 
     @property
     def features(self) -> int:
@@ -117,6 +119,16 @@ class Dataset:
             return self
         test = self.test and memory_mapped(self.test, dtype)
         return replace(self, source=memory_mapped(self.source, dtype), test=test)
+
+    def without(self, rows: Mask, test_rows: Mask | None = None) -> "Dataset":
+        """Without these rows of the training table, and of the test table."""
+        assert isinstance(self.source, Table)
+        source, owners = _without(self.source, self.owner_of_row, rows)
+        dataset = replace(self, source=source, owner_of_row=owners)
+        if self.test is None or test_rows is None:
+            return dataset
+        test, owners = _without(self.test, self.owner_of_test_row, test_rows)
+        return replace(dataset, test=test, owner_of_test_row=owners)
 
     def site_names(self, names: Sequence[str]) -> list[str] | None:
         """With the column split, the owner of each of the nodes called `names`."""
@@ -160,6 +172,11 @@ class Dataset:
         return iid(rng, rows, nodes)
 
 
+def _without(table: Table, owners: Ints | None, rows: Mask) -> tuple[Table, Ints | None]:
+    kept = np.flatnonzero(~rows)
+    return table.subset(kept), None if owners is None else owners[kept]
+
+
 def memory_mapped(table: Table, dtype: DTypeLike = np.float64) -> Table:
     """Many dense rows go to a file. They take no memory until they are read, and can be shared."""
     features = table.features
@@ -175,14 +192,14 @@ def generated(section: DataSection, task: Task | None) -> Dataset:
         source = GaussianClasses(**keys, **section.model_dump(include={"separation", "offset"}))
         if task == "multiclass":
             raise InputError("gaussian-classes has two classes: use the logistic or hinge loss.")
-        note = f"gaussian-classes: {source.dim:,} features, two classes, generated without end"
-        return Dataset(section, task or "binary", source, notes=[note])
+        text = f"gaussian-classes: {source.dim:,} features, two classes, generated without end"
+        return Dataset(section, task or "binary", source, notes=[note("data", text)])
     keys |= section.model_dump(include={"noise_variance", "regressors"})
     source = LinearSignal(**keys, rows_per_sample=section.measurements or 1)
     if task not in (None, "regression"):
         raise InputError('linear-signal has no classes: use model.loss = "block-squared".')
-    note = (
+    text = (
         f"linear-signal: {source.dim:,} unknowns, {source.rows_per_sample:,} measurements "
         "a sample, generated without end"
     )
-    return Dataset(section, "regression", source, notes=[note])
+    return Dataset(section, "regression", source, notes=[note("data", text)])

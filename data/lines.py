@@ -62,7 +62,7 @@ class LineEncoder:
         drift: Drift | None = None,
     ) -> None:
         self._section, self._encoding, self._drift = section, encoding, drift
-        used = [encoding.label.column, *(part.column for part in encoding.parts)]
+        used = [encoding.label.column, *encoding.used_columns]
         self._names = Names(encoding.columns, used) if encoding.named else Names()
         self._absent: list[str] = []
         self._parser: Parser | None = None

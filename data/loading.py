@@ -10,14 +10,17 @@ import numpy as np
 
 from peergrad.base.arrays import Ints
 from peergrad.base.errors import InputError
+from peergrad.base.notes import Note, note
 from peergrad.base.text import counted
 from peergrad.data.dataset import Dataset, generated, memory_mapped
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.cleaning import doubts, measured_columns, unread_numbers
+from peergrad.data.encoding.cleaning import column_notes
 from peergrad.data.encoding.cleaning import labelled_rows as labelled_rows
-from peergrad.data.encoding.encoder import encode_labelled, read_like
+from peergrad.data.encoding.encoder import encode_labelled, match_columns, read_like, usable_rows
 from peergrad.data.encoding.fitting import fit
+from peergrad.data.encoding.missing import trusting
 from peergrad.data.encoding.statistics import summarize
+from peergrad.data.holdout import hold_out
 from peergrad.data.reading import files
 from peergrad.data.reading.formats import idx, read_rows
 from peergrad.data.reading.formats.base import DataFile
@@ -35,7 +38,6 @@ from peergrad.data.reading.rows import (
 )
 from peergrad.data.section import MEMORY, NAMED_SETS, NEEDS_OWNERS, DataSection
 from peergrad.learning.losses import Task
-from peergrad.learning.randomness import Purpose, generator
 from peergrad.learning.samples import Table
 
 
@@ -79,9 +81,7 @@ def from_memory(
     if test is None:
         return _with_test_file(dataset)
     pair = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
-    assert dataset.encoding is not None
-    test_rows = read_memory(pair[0], pair[1], "the test data")
-    return replace(dataset, test=_encode_test(dataset.encoding, test_rows, dataset.notes))
+    return _with_test(dataset, read_memory(pair[0], pair[1], "the test data"))
 
 
 def load_rows(section: DataSection, task: Task | None, seed: int, rows: Rows) -> Dataset:
@@ -94,9 +94,8 @@ def load_rows(section: DataSection, task: Task | None, seed: int, rows: Rows) ->
     dataset = _prepare(section, task, seed, rows)
     del rows  # freed before the test file is read
     dataset = _with_test_file(dataset)
-    if section.source in IMAGE_SETS and section.test is None and dataset.encoding:
-        rows = _read_images(*image_files(section.source)[2:])
-        return replace(dataset, test=_encode_test(dataset.encoding, rows, dataset.notes))
+    if section.source in IMAGE_SETS and section.test is None:
+        return _with_test(dataset, _read_images(*image_files(section.source)[2:]))
     return dataset
 
 
@@ -104,14 +103,19 @@ def _read_images(images: Path, labels: Path) -> Rows:
     return with_label_file(read_rows(images, Hints()), labels, None)
 
 
-def load_test(section: DataSection, encoding: Encoding, notes: list[str]) -> Table | None:
+def load_test(section: DataSection, encoding: Encoding, notes: list[Note]) -> Table | None:
     """The file that data.test names, if it names one."""
+    rows = _read_test(section, encoding)
+    return None if rows is None else _encode_test(encoding, rows, notes)[0]
+
+
+def _read_test(section: DataSection, encoding: Encoding) -> Rows | None:
     if not isinstance(section.test, str):
         return None
     rows = read_like(encoding, Path(section.test), section.bad_rows == "skip")
     if section.test_labels is not None:
         rows = with_label_file(rows, Path(section.test_labels), section.charset)
-    return _encode_test(encoding, rows, notes)
+    return rows
 
 
 def read_source(section: DataSection) -> Rows:
@@ -136,57 +140,57 @@ def read_source(section: DataSection) -> Rows:
 
 def _prepare(section: DataSection, task: Task | None, seed: int, rows: Rows) -> Dataset:
     section = section.resolved(images=rows.images is not None)
-    by = rows.owner if section.by is None else section.by
+    by = rows.owner if section.by is None else rows.find("by", section.by)
     if section.split == "column" and by is None:
         raise InputError(NEEDS_OWNERS)
-    rows, held_out = labelled_rows(section, rows), None
+    rows, held_out, owners, owner_of_row = labelled_rows(section, rows), None, None, None
+    if by and section.split == "column":
+        owners, owner_of_row = _owners(rows, rows.columns[by])
     if isinstance(section.test, float):
-        rows, held_out = _hold_out(rows, section.test, seed)
-    encoding, notes = fit(section, task, summarize(section, rows), rows)
+        is_test, how = hold_out(section, rows, owner_of_row, seed)
+        held_out = replace(rows.take(np.flatnonzero(is_test)), notes=how)
+        rows = rows.take(np.flatnonzero(~is_test))
+    encoding, (described, *notes) = fit(section, task, summarize(section, rows), rows)
+    encoding = trusting(encoding, rows.columns)
     header = "" if rows.named or not rows.is_table or not section.is_file else ", no header"
-    notes[0] = f"{Path(rows.origin).name}{header}: {notes[0]}"
+    notes.insert(0, replace(described, text=f"{Path(rows.origin).name}{header}: {described.text}"))
+    rows = usable_rows(encoding, rows, notes)
     source = encode_labelled(encoding, rows, notes)
-    notes += doubts(rows, measured_columns(encoding)) + unread_numbers(encoding, rows)
-    test = None if held_out is None else _encode_test(encoding, held_out, notes)
-    owners, owner_of_row = None, None
-    if section.split == "column" and by is not None:
-        owners, owner_of_row = _owners(rows, rows.columns[rows.find("by", by)])
-    return Dataset(
-        section,
-        encoding.task,
-        source,
-        encoding.classes,
-        test,
-        encoding,
-        notes,
-        owners,
-        owner_of_row,
-    )
+    notes += column_notes(section, encoding, rows)
+    dataset = Dataset(section, encoding.task, source, encoding.classes, None, encoding, notes)
+    if by and owners:
+        owner_of_row = _positions(rows.columns[by], owners)
+        dataset = replace(dataset, by=by, owners=owners, owner_of_row=owner_of_row)
+    return dataset if held_out is None else _with_test(dataset, held_out)
 
 
 def _with_test_file(dataset: Dataset) -> Dataset:
     assert dataset.encoding is not None
-    test = load_test(dataset.section, dataset.encoding, dataset.notes)
-    return dataset if test is None else replace(dataset, test=test)
+    rows = _read_test(dataset.section, dataset.encoding)
+    return dataset if rows is None else _with_test(dataset, rows)
 
 
-def _encode_test(encoding: Encoding, rows: Rows, notes: list[str]) -> Table:
-    remarks: list[str] = []
+def _with_test(dataset: Dataset, rows: Rows) -> Dataset:
+    assert dataset.encoding is not None
+    test, rows = _encode_test(dataset.encoding, rows, dataset.notes)
+    if dataset.owners and (column := match_columns(dataset.encoding, rows).get(dataset.by)):
+        dataset = replace(dataset, owner_of_test_row=_positions(column, dataset.owners))
+    return replace(dataset, test=test)
+
+
+def _encode_test(encoding: Encoding, rows: Rows, notes: list[Note]) -> tuple[Table, Rows]:
+    """Also gives the rows that were kept."""
+    remarks: list[Note] = []
+    rows = usable_rows(encoding, rows, remarks)
     test = encode_labelled(encoding, rows, remarks)
-    notes.append(f"Test: {counted(len(test.targets), 'row')} from {Path(rows.origin).name}")
-    notes += [f"Test: {remark[0].lower()}{remark[1:]}" for remark in remarks]
-    return test
-
-
-def _hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
-    count = round(fraction * len(rows))
-    if not 0 < count < len(rows):
-        raise InputError(
-            f"data.test = {fraction} of {len(rows)} rows leaves none to "
-            f"{'learn from' if count else 'test on'}. Change the fraction."
+    text = f"Test: {counted(len(rows), 'row')} from {Path(rows.origin).name}"
+    notes.append(note("test", text, rows=len(rows)))
+    for remark in remarks:
+        text = (
+            f"{'test' if remark.is_warning else 'Test'}: {remark.text[0].lower()}{remark.text[1:]}"
         )
-    order = generator(seed, 0, Purpose.HOLD_OUT).permutation(len(rows))
-    return rows.take(np.sort(order[count:])), replace(rows.take(np.sort(order[:count])), notes=[])
+        notes.append(replace(remark, text=text, fields={**remark.fields, "test": True}))
+    return test, rows
 
 
 def _owners(rows: Rows, column: Column) -> tuple[list[str], Ints]:
@@ -198,8 +202,13 @@ def _owners(rows: Rows, column: Column) -> tuple[list[str], Ints]:
     names, codes = column.categories()
     spelling = {folded(names[code]): names[code] for code in np.unique(codes)[::-1]}
     owners = sorted(spelling.values(), key=natural_order)
+    return owners, _positions(column, owners)
+
+
+def _positions(column: Column, owners: list[str]) -> Ints:
+    names, codes = column.categories()
     positions = {folded(owner): position for position, owner in enumerate(owners)}
-    return owners, np.array([positions.get(folded(name), -1) for name in names])[codes]
+    return np.array([positions.get(folded(name), -1) for name in names])[codes]
 
 
 def read_file(section: DataSection, path: Path) -> Rows:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from peergrad.base.arrays import Array
+from peergrad.base.notes import Note
 from peergrad.data.encoding import Encoded, Encoding
 from peergrad.data.encoding.encoder import encode, encode_rows, read_like
 from peergrad.data.reading.named import IMAGE_SETS, image_files
@@ -58,7 +59,7 @@ class Predictions:
 
 
 def read_encoded(
-    encoding: Encoding, file: Path, labels: Path | None = None, notes: list[str] | None = None
+    encoding: Encoding, file: Path, labels: Path | None = None, notes: list[Note] | None = None
 ) -> Encoded:
     """The name of a set of images stands for its test part, unless a file has that name."""
     from peergrad.data.loading import with_label_file

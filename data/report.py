@@ -9,36 +9,43 @@ from typing import Any
 import numpy as np
 
 from peergrad.base.errors import InputError
+from peergrad.base.notes import Note
 from peergrad.base.text import counted
 from peergrad.data.dataset import Dataset
-from peergrad.data.encoding import Encoding, Reading
-from peergrad.data.encoding.cleaning import cleaned, labelled_rows
-from peergrad.data.encoding.fitting import treatments
+from peergrad.data.encoding import Encoding
+from peergrad.data.encoding.cleaning import labelled_rows, without_missing
+from peergrad.data.encoding.fitting import Treatment, treatments
 from peergrad.data.encoding.parts import Number, OneHot, Part, Time
 from peergrad.data.encoding.statistics import label_name, summarize
 from peergrad.data.loading import load_rows
 from peergrad.data.reading import times
-from peergrad.data.reading.rows import Column, Rows, folded
+from peergrad.data.reading.rows import Column, Rows, folded, joined_time
 from peergrad.data.section import DataSection
 from peergrad.learning.losses import Task
 from peergrad.learning.samples import Table
 
 REPORT_FORMAT = 1
 COMMONEST = 5  # of a column's words
-WARNING = "warning: "
 
 Report = dict[str, Any]
 
 
-def report(section: DataSection, task: Task | None, seed: int, rows: Rows) -> Report:
-    """If a run would refuse these rows, it has the `problem`, and as much else as is known."""
-    rows, dataset, problem = cleaned(rows, Reading.of(section)), None, None
+def report(
+    section: DataSection, task: Task | None, seed: int, rows: Rows
+) -> tuple[Report, list[Note]]:
+    """As JSON, and its notes as records.
+
+    If a run would refuse these rows, it has the `problem`, and as much else as is known.
+    """
+    dataset, problem = None, None
     try:
+        rows = without_missing(section, rows)
         dataset = load_rows(section, task, seed, rows)
     except InputError as error:
         problem = str(error)
     encoding = dataset.encoding if dataset else None
-    notes = dataset.notes[2:] if dataset else rows.notes
+    said = {note.code: note for note in dataset.notes} if dataset else {}
+    notes = [n for n in (dataset or rows).notes if n.code not in ("data", "label")]
     return {
         "format": REPORT_FORMAT,
         "source": Path(rows.origin).name,
@@ -46,37 +53,41 @@ def report(section: DataSection, task: Task | None, seed: int, rows: Rows) -> Re
         "training_rows": dataset and dataset.rows,
         "header": rows.named,
         "features": encoding and encoding.features,
-        "encoding": dataset and dataset.notes[0].partition(" features (")[2].removesuffix(")"),
+        "encoding": dataset and said["data"].fields["encoding"],
         "columns": _columns(section, rows, encoding),
-        "label": dataset and _label(dataset),
-        "notes": [note for note in notes if not note.startswith(WARNING)],
-        "warnings": [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)],
+        "label": dataset and _label(dataset) | {"note": said["label"].text},
+        "notes": [note.text for note in notes if not note.is_warning],
+        "warnings": [note.text for note in notes if note.is_warning],
         "problem": problem,
-    }
+    }, notes
 
 
 def _columns(section: DataSection, rows: Rows, encoding: Encoding | None) -> list[Report]:
-    label, found = None, dict[str, tuple[Part | None, str]]()
+    label, found = None, dict[str, Treatment]()
     with suppress(InputError):  # the report has it as its problem
         label = label_name(section, rows)
-        statistics = summarize(section, labelled_rows(section, rows))
+        # A label that is refused says nothing of which rows are meant.
+        statistics = summarize(section, labelled_rows(section, rows) if encoding else rows)
         found = treatments(section.resolved(), statistics) if rows.is_table else {}
     parts = {part.column: part for part in encoding.parts} if encoding else {}
     described = []
     for name, column in rows.columns.items():
-        part, remark = found.get(name, (None, ""))
+        part, remark = found.get(name, (None, None))
         part = parts.get(name) if encoding else part
+        timed = remark is not None and remark.code in ("times", "short-times")
+        if isinstance(part, Time) and part.fields:
+            column = joined_time(rows.columns, part.fields)
         classes = name == label and bool(encoding and encoding.label.names)
         treatment = "the label" if name == label else _treatment(part, remark)
         described.append(
             {"name": name}
-            | _cells(column, part, "times" in remark, classes)
+            | _cells(column, part, timed, classes)
             | {"treatment": treatment, "features": part.width if part else 0}
         )
     return described
 
 
-def _treatment(part: Part | None, remark: str) -> str | None:
+def _treatment(part: Part | None, remark: Note | None) -> str | None:
     match part:
         case Number(factor=0):
             return "zeros, being constant"
@@ -88,7 +99,7 @@ def _treatment(part: Part | None, remark: str) -> str | None:
             return f"one-hot, {counted(part.width, 'feature')}"
         case Time():
             return ", ".join(times.CYCLE_NAMES[cycle] for cycle in part.cycles)
-    return remark[:1].lower() + remark[1:] or None
+    return remark.text[:1].lower() + remark.text[1:] if remark else None
 
 
 def _cells(column: Column, part: Part | None, timed: bool, classes: bool) -> Report:
@@ -141,5 +152,4 @@ def _label(dataset: Dataset) -> Report:
         "classes": dict(zip(label.names, counts, strict=True)) or None,
         "mean": None if label.names else float(targets.mean()),
         "deviation": None if label.names else float(targets.std()),
-        "note": dataset.notes[1],
     }

@@ -11,11 +11,12 @@ from peergrad.data.reading.formats import FORMATS
 from peergrad.data.reading.layout import Hints
 from peergrad.data.reading.named import IMAGE_SETS
 from peergrad.data.reading.rows import cell_text, folded, keys_of
-from peergrad.data.reading.times import Cycle, Order
+from peergrad.data.reading.times import FIELDS, Cycle, Order, fields_of
 from peergrad.learning.samples import FULL
 
 Column = str | int  # a name, or an index from 0
 LabelValue = str | bool | int | float
+Missing = LabelValue | list[LabelValue]
 Values = Annotated[list[LabelValue], Field(min_length=1, max_length=MAX_CATEGORIES)]
 Bounded = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ _GENERATED: dict[str, dict[str, Any]] = {
 _GENERATED_SPLITS = {"gaussian-classes": ("iid", "sorted"), "linear-signal": ("iid",)}
 _COMMON_KEYS = {"source", "split", "batch_size", "standardize", "intercept"}
 _ROW_KEYS = {"label", "positive", "negative", "drop", "categorical", "test", "alpha", "by"}
-_ROW_KEYS |= {"numeric", "missing", "date_order", "pool", "classes", "schema", "holdout"}
+_ROW_KEYS |= {"numeric", "missing", "date_order", "pool", "classes", "schema", "holdout", "tokens"}
 _FILE_KEYS = {"columns", "format", "separator", "decimal", "header", "skip", "charset"}
 _FILE_KEYS |= {"first_index", "test_labels", "bad_rows", "sheet"}
 NEEDS_OWNERS = 'split = "column" needs data.by: the column of each row\'s owner.'
@@ -81,6 +82,15 @@ class DeclaredColumn(Section):
     deviation: Annotated[Bounded, Field(ge=1 / MAX_MAGNITUDE)] | None = None
     values: Values | None = None
     cycles: list[Cycle] | None = Field(None, min_length=1, max_length=3)
+    joined_with: list[str] | None = None  # the columns of the units under a year or an hour
+
+    def fields(self, name: str) -> dict[str, str]:
+        """By unit, the columns that spell this time, if the one called `name` is only its first."""
+        if self.joined_with is None:
+            return {}
+        names = [name, *self.joined_with]
+        of_day = len(names) < 3 or "hour" in fields_of([name])
+        return dict(zip([*FIELDS][3 * of_day :], names, strict=False))
 
     @property
     def moments(self) -> tuple[float, float]:
@@ -94,7 +104,7 @@ class DeclaredColumn(Section):
         needed, optional = {
             "number": (["min", "max"], ["mean", "deviation"]),
             "category": (["values"], []),
-            "time": ([], ["cycles"]),
+            "time": ([], ["cycles", "joined_with"]),
         }[self.type]
         given = self.model_dump(exclude_none=True, exclude={"type"})
         if stray := given.keys() - {*needed, *optional}:
@@ -139,9 +149,10 @@ class DataSection(Section):
     drop: Column | list[Column] | None = None
     categorical: Column | list[Column] | None = None  # one-hot, whatever they look like
     numeric: Column | list[Column] | None = None  # numbers, though they look like times or ids
-    missing: LabelValue | list[LabelValue] | None = None
+    missing: Missing | dict[str, Missing] | None = None  # in every column, or by column
     date_order: Order | None = None
     pool: int | None = Field(None, ge=1)  # images are averaged over squares of this side
+    tokens: bool | None = None  # rows are integer ids for a torch module
     classes: Annotated[Values, Field(min_length=2)] | None = None
     schema: Schema | None = None  # type: ignore[assignment]
     test: str | float | None = None
@@ -176,7 +187,8 @@ class DataSection(Section):
         """In the order of rows that have no header."""
         label = [self.label] if isinstance(self.label, str) else []
         label = [name for name in label if folded(name) not in self.declared]
-        return self.columns or [*(self.schema or ()), *label]
+        own = (self.schema or {}).items()
+        return self.columns or [*(n for k, c in own for n in (k, *(c.joined_with or ()))), *label]
 
     @property
     def is_declared(self) -> bool:
@@ -185,6 +197,16 @@ class DataSection(Section):
             return False
         sided = self.positive is not None and self.negative is not None
         return bool(self.classes or sided or folded(self.label) in self.declared)
+
+    @property
+    def missing_in(self) -> dict[str, Missing]:
+        """The columns that data.missing names. Each has those codes, and no others."""
+        return self.missing if isinstance(self.missing, dict) else {}
+
+    @property
+    def finds_codes(self) -> bool:
+        """Is an unmistakable code, such as −999, missing without being listed?"""
+        return self.missing != [] and not self.tokens
 
     @property
     def is_generated(self) -> bool:
@@ -215,7 +237,8 @@ class DataSection(Section):
 
     def resolved(self, images: bool = False) -> Self:
         """With the defaults that apply to this source filled in."""
-        defaults = _GENERATED.get(self.source, {"standardize": True, "intercept": not images})
+        usual = {"standardize": not self.tokens, "intercept": not images}
+        defaults = _GENERATED.get(self.source, usual)
         if self.split == "dirichlet":
             defaults = defaults | {"alpha": 0.5}
         return self._with_defaults(defaults)
@@ -253,6 +276,9 @@ class DataSection(Section):
             raise ValueError("data.test_labels needs data.test to name a file.")
         if self.holdout is not None and not isinstance(self.test, float):
             raise ValueError("data.holdout needs data.test to be a fraction, such as 0.2.")
+        for key in ("standardize", "categorical", "pool") if self.tokens else ():
+            if getattr(self, key) not in (None, False):
+                raise ValueError(f"data.{key} does not apply with data.tokens: ids stay as stored.")
         if self.is_private and (self.split != "iid" or isinstance(self.test, float)):
             key = "split" if self.split != "iid" else "test as a fraction"
             raise ValueError(f"data.{key} does not apply to private data: rows stay on their host.")
@@ -263,6 +289,9 @@ class DataSection(Section):
 
     def _check_schema(self) -> None:
         _check_values("data.classes", self.classes)
+        for values in self.missing_in.values() or [self.missing]:
+            if any(len(word) > MAX_NAME_CHARS for word in keys_of(values)):
+                raise ValueError(f"data.missing has a value of over {MAX_NAME_CHARS} characters.")
         _check_values("data.schema", [*(self.schema or ())])
         for key in ("categorical", "numeric", "pool"):
             if self.schema and getattr(self, key) is not None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from peergrad.agents.resting import pause_after
 from peergrad.base.errors import InputError
+from peergrad.base.notes import Note
 from peergrad.base.text import counted
 from peergrad.data.encoding import Encoding
 from peergrad.data.encoding.merging import merge
@@ -28,7 +29,7 @@ PATIENCE_S = 10.0  # for a founder that has fallen silent, and for streams that 
 ENOUGH_ROWS, FEWEST_ROWS = 1000, 20  # before that, and after
 HAND_ON_S = 1.5  # that a node which must give up still passes the terms on
 
-Fit = Callable[[Statistics], tuple[Encoding, list[str]]]  # also gives lines for the log
+Fit = Callable[[Statistics], tuple[Encoding, list[Note]]]  # also gives lines for the log
 
 
 class Agreement:

@@ -9,6 +9,7 @@ import numpy as np
 
 from peergrad.base.errors import InputError
 from peergrad.base.machine import own_memory
+from peergrad.base.notes import Note, note, warning
 from peergrad.coordinator.stages import stages_of
 from peergrad.data.dataset import Dataset
 from peergrad.data.loading import load_data
@@ -58,7 +59,7 @@ class Experiment:
     dataset: Dataset
     graph: GraphSource
     config: LearningConfig
-    notes: list[str]  # to print before learning
+    notes: list[Note]  # to print before learning
     _start: InitialEstimates
 
     def trial(self, number: int) -> Trial:
@@ -122,7 +123,11 @@ def prepare(
         )
     _check_memory(network.nodes, config)
     start = load_initial(scenario.algorithm.initial, network.nodes, config.model)
-    notes = [*dataset.notes, *source.notes, *start.notes, *_warnings(scenario, config, faults)]
+    notes = [*dataset.notes, *(note("graph", text) for text in source.notes)]
+    notes += [
+        *(note("initial", text) for text in start.notes),
+        *_warnings(scenario, config, faults),
+    ]
     table = scenario.model_dump(exclude_none=True) | resolved_keys(scenario, config)
     resolved = validated(Scenario, table | {"checkpoint": scenario.checkpoint_rounds})
     if scenario.engine == "live":  # a network rounds its rows to its precision in any case
@@ -224,17 +229,19 @@ def _config(scenario: Scenario, dataset: Dataset, graph: GraphSource) -> Learnin
 
 def _warnings(
     scenario: Scenario, config: LearningConfig, faults: tuple[Fault, ...]
-) -> Iterator[str]:
+) -> Iterator[Note]:
     if scenario.algorithm.name is None and config.algorithm_name != DEFAULT:
         name = config.algorithm_name
-        yield f"The weights are not symmetric, so the algorithm is {name}, not {DEFAULT}."
-    if faults and (warning := config.algorithm.fault_warning):
-        yield f"warning: {warning}"
+        text = f"The weights are not symmetric, so the algorithm is {name}, not {DEFAULT}."
+        yield note("asymmetric-weights", text)
+    if faults and (unreliable := config.algorithm.fault_warning):
+        yield warning("needs-reliable-links", unreliable)
     for fault in faults:
         if fault.start and not fault.start.in_seconds and fault.start.value > scenario.rounds:
-            yield (
-                f"warning: faults.{fault.key} ({fault.kind}) starts in round {fault.start}, "
-                f"but the run ends with round {scenario.rounds}."
+            yield warning(
+                "late-fault",
+                f"faults.{fault.key} ({fault.kind}) starts in round {fault.start}, "
+                f"but the run ends with round {scenario.rounds}.",
             )
     if scenario.pace and scenario.engine == "batch":
-        yield "pace has no effect on the batch engine."
+        yield note("pace-unused", "pace has no effect on the batch engine.")

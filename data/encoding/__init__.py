@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from peergrad.base.arrays import Array, Matrix
 from peergrad.data.encoding.documents import Count, Document, Name, Record, Size
 from peergrad.data.encoding.labels import Label
-from peergrad.data.encoding.parts import Images, Number, OneHot, Part, Sparse
-from peergrad.data.limits import MAX_COLUMNS, MAX_FEATURES, MAX_NAME_CHARS
+from peergrad.data.encoding.parts import Images, Number, OneHot, Part, Sparse, Time
+from peergrad.data.limits import MAX_COLUMNS, MAX_FEATURES
 from peergrad.data.reading.rows import Decimal, keys_of
 from peergrad.data.section import DataSection
 from peergrad.learning.losses import Task
@@ -25,6 +25,9 @@ class Reading(Record):
     header: bool | None = None
     charset: Name | None = None
     missing: list[Name] = Field(default=[])  # folded
+    missing_in: dict[Name, list[Name]] = Field(default={})  # likewise, for single columns
+    finds_codes: bool = False  # a code first seen in later rows is missing too ...
+    exact: list[Name] = Field(default=[])  # ... but not in these columns
     skips_bad_rows: bool = False
 
     @model_validator(mode="before")
@@ -39,9 +42,12 @@ class Reading(Record):
     def of(cls, section: DataSection) -> Self:
         return cls(
             **section.model_dump(include={"separator", "decimal", "header", "charset"}),
-            missing=[word[:MAX_NAME_CHARS] for word in keys_of(section.missing)],
+            missing=[] if isinstance(section.missing, dict) else keys_of(section.missing),
             skips_bad_rows=section.bad_rows == "skip",
         )
+
+    def missing_values(self, column: str) -> list[str]:
+        return [*self.missing, *self.missing_in.get(column, ())]
 
 
 class Encoding(Document):
@@ -61,12 +67,18 @@ class Encoding(Document):
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
         used = [self.label.column, *(part.column for part in self.parts)]
-        if set(used) - set(self.columns) or len(set(used)) < len(used):
+        if {*used, *self.used_columns} - set(self.columns) or len(set(used)) < len(used):
             raise ValueError("the features don't match the columns")
         kinds = sum(map(bool, (self.parts, self.sparse, self.images)))
         if kinds != 1 or not 0 < self.features <= MAX_FEATURES + 2:
             raise ValueError("there are no features, or too many")
         return self
+
+    @property
+    def used_columns(self) -> list[str]:
+        """Those that the features are made from."""
+        fields = (part.fields.values() if isinstance(part, Time) else () for part in self.parts)
+        return [n for p, own in zip(self.parts, fields, strict=True) for n in own or [p.column]]
 
     @cached_property
     def features(self) -> int:

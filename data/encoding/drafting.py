@@ -41,7 +41,8 @@ def draft_schema(section: DataSection, task: Task | None, rows: Rows) -> str:
     entries, comments, classes = dict[str, Entry](), list[str](), list[str]()
     for name, (part, remark) in found.items():
         if part is None:
-            comments.append(f"# {quoted(names[name])}: {remark[0].lower()}{remark[1:]}")
+            why = str(remark)
+            comments.append(f"# {quoted(names[name])}: {why[0].lower()}{why[1:]}")
             continue
         entries[names[name]] = _entry(part, rows.columns[name])
         if order := getattr(part, "order", None):
@@ -80,7 +81,8 @@ def _entry(part: Part, column: Column) -> Entry:
         return _number(column)
     if isinstance(part, OneHot):
         return {"type": "category", "values": [word for word in part.categories if word]}, ""
-    return {"type": "time", "cycles": part.cycles}, ""
+    others = {"joined_with": [*part.fields.values()][1:]} if part.fields else {}
+    return {"type": "time", "cycles": part.cycles} | others, ""
 
 
 def _number(column: Column) -> Entry:

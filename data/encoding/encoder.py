@@ -9,17 +9,28 @@ import numpy as np
 
 from peergrad.base.arrays import Array, Matrix
 from peergrad.base.errors import InputError
+from peergrad.base.notes import Note, note
 from peergrad.base.text import counted
 from peergrad.data.encoding import Encoded, Encoding
 from peergrad.data.encoding.cleaning import cleaned, unfit_cells, without_unfit
 from peergrad.data.encoding.labels import UNSEEN_CLASS
+from peergrad.data.encoding.missing import without_codes
 from peergrad.data.encoding.parts import Images, Number, OneHot, Sparse, Time
 from peergrad.data.limits import MAX_ENCODED_NUMBERS
 from peergrad.data.reading.cells import SKIP, BadRows
 from peergrad.data.reading.formats import read_rows
 from peergrad.data.reading.layout import Hints
 from peergrad.data.reading.memory import read_memory
-from peergrad.data.reading.rows import Column, Pixels, Rows, folded, listed, quoted, widened
+from peergrad.data.reading.rows import (
+    Column,
+    Pixels,
+    Rows,
+    folded,
+    joined_time,
+    listed,
+    quoted,
+    widened,
+)
 from peergrad.learning.samples import Table
 
 # One-hot tables this wide, and this many times wider than their columns, are kept sparse.
@@ -29,7 +40,7 @@ IMPLAUSIBLE = math.log(1e-6)
 
 
 def encode_file(
-    encoding: Encoding, path: str | PathLike[str], notes: list[str] | None = None
+    encoding: Encoding, path: str | PathLike[str], notes: list[Note] | None = None
 ) -> Encoded:
     """Encode a file, with or without its label column. Notes are appended to `notes`."""
     return encode(encoding, read_like(encoding, Path(path)), notes)
@@ -48,7 +59,7 @@ def read_like(encoding: Encoding, path: Path, skip_bad: bool = False) -> Rows:
     return read_rows(path, hints)
 
 
-def encode(encoding: Encoding, rows: Rows, notes: list[str] | None = None) -> Encoded:
+def encode(encoding: Encoding, rows: Rows, notes: list[Note] | None = None) -> Encoded:
     """Every row's features, and its target if the rows hold labels."""
     notes = [] if notes is None else notes
     notes += rows.notes
@@ -59,16 +70,22 @@ def encode(encoding: Encoding, rows: Rows, notes: list[str] | None = None) -> En
     targets, unknown = encoding.label.encode(label)
     if unknown.any():
         example = quoted(label.text(int(unknown.argmax())))
-        notes.append(
-            f"Found {counted(int(unknown.sum()), 'label')} unseen in training, such as {example}"
-        )
+        text = f"Found {counted(int(unknown.sum()), 'label')} unseen in training, such as {example}"
+        notes.append(note("unseen-labels", text))
         if encoding.label.kind == "multiclass":
             targets[unknown] = UNSEEN_CLASS
     return Encoded(features, targets)
 
 
-def encode_labelled(encoding: Encoding, rows: Rows, notes: list[str]) -> Table:
+def encode_labelled(encoding: Encoding, rows: Rows, notes: list[Note]) -> Table:
     """Rows to learn from or to score on. Those without a label are left out."""
+    features, targets = encode(encoding, usable_rows(encoding, rows, notes), notes)
+    assert targets is not None
+    return Table(features, targets)
+
+
+def usable_rows(encoding: Encoding, rows: Rows, notes: list[Note]) -> Rows:
+    """Those that `encode_labelled` keeps."""
     rows = cleaned(rows, encoding.reading)
     if encoding.reading.skips_bad_rows:
         rows = _without_bad(encoding, rows, notes)
@@ -89,17 +106,14 @@ def encode_labelled(encoding: Encoding, rows: Rows, notes: list[str]) -> Table:
     kept = np.flatnonzero(~np.isnan(targets) | unknown)
     if not len(kept):
         raise InputError(f"{rows.origin} has no row with a label to use.")
-    if len(kept) < len(rows):
-        notes.append(
-            f"Left out {counted(len(rows) - len(kept), 'row')} with no label, or of another class"
-        )
-        rows = rows.take(kept)
-    features, kept_targets = encode(encoding, rows, notes)
-    assert kept_targets is not None
-    return Table(features, kept_targets)
+    if len(kept) == len(rows):
+        return rows
+    text = f"Left out {counted(len(rows) - len(kept), 'row')} with no label, or of another class"
+    notes.append(note("rows-left-out", text))
+    return rows.take(kept)
 
 
-def _without_bad(encoding: Encoding, rows: Rows, notes: list[str]) -> Rows:
+def _without_bad(encoding: Encoding, rows: Rows, notes: list[Note]) -> Rows:
     columns, label = match_columns(encoding, rows), encoding.label
     unfit, bad = unfit_cells(encoding, columns), BadRows(rows.origin, skip=True)
     if label.column in columns and label.kind != "multiclass":
@@ -113,6 +127,12 @@ def _without_bad(encoding: Encoding, rows: Rows, notes: list[str]) -> Rows:
 
 def match_columns(encoding: Encoding, rows: Rows) -> dict[str, Column]:
     """The rows' columns under their training names: by name if both have names, else in order."""
+    columns = without_codes(encoding, _matched(encoding, rows))
+    split = [part for part in encoding.parts if isinstance(part, Time) and part.fields]
+    return columns | {part.column: joined_time(columns, part.fields) for part in split}
+
+
+def _matched(encoding: Encoding, rows: Rows) -> dict[str, Column]:
     label = encoding.label.column
     given = dict(cleaned(rows, encoding.reading).columns)
     apart = {} if rows.label is None else {label: given.pop(rows.label)}
@@ -128,8 +148,8 @@ def match_columns(encoding: Encoding, rows: Rows) -> dict[str, Column]:
     if encoding.named and rows.named:
         by_name = {folded(name): column for name, column in given.items()}
         found = {key: by_name[folded(key)] for key in encoding.columns if folded(key) in by_name}
-        absent = [part.column for part in encoding.parts if part.column not in found]
-        if rows.keyed and 2 * len(absent) < len(encoding.parts):
+        absent = [name for name in encoding.used_columns if name not in found]
+        if rows.keyed and 2 * len(absent) < len(encoding.used_columns):
             found |= dict.fromkeys(absent, Column(np.full(len(rows), np.nan)))
         elif absent:
             raise InputError(
@@ -149,7 +169,7 @@ def match_columns(encoding: Encoding, rows: Rows) -> dict[str, Column]:
 
 
 def _features(
-    encoding: Encoding, rows: Rows, columns: dict[str, Column], notes: list[str]
+    encoding: Encoding, rows: Rows, columns: dict[str, Column], notes: list[Note]
 ) -> Matrix:
     if encoding.sparse:
         return _sparse_features(encoding, encoding.sparse, rows, notes)
@@ -193,13 +213,14 @@ def _features(
         start += part.width
     if encoding.intercept:
         values[:, -1] = 1.0
-    for counts, noun, note in (
-        (outside, "value", "Took {} outside the declared range as missing, in {}"),
-        (gaps, "missing number", "Filled {} with the training mean, in {}"),
-        (unseen, "value", "Encoded {} unseen in training as zeros, in {}"),
+    for code, counts, noun, text in (
+        ("outside-range", outside, "value", "Took {} outside the declared range as missing, in {}"),
+        ("filled", gaps, "missing number", "Filled {} with the training mean, in {}"),
+        ("unseen-values", unseen, "value", "Encoded {} unseen in training as zeros, in {}"),
     ):
         if names := [name for name in counts if counts[name]]:
-            notes.append(note.format(counted(sum(counts.values()), noun), listed(names)))
+            text = text.format(counted(sum(counts.values()), noun), listed(names))
+            notes.append(note(code, text, columns=names))
     if dense:
         return values
     from scipy.sparse import csr_array
@@ -249,7 +270,7 @@ def _require_numbers(rows: Rows, name: str, column: Column) -> None:
         )
 
 
-def _sparse_features(encoding: Encoding, sparse: Sparse, rows: Rows, notes: list[str]) -> Matrix:
+def _sparse_features(encoding: Encoding, sparse: Sparse, rows: Rows, notes: list[Note]) -> Matrix:
     from scipy.sparse import csr_array, hstack
 
     matrix = rows.matrix
@@ -265,12 +286,12 @@ def _sparse_features(encoding: Encoding, sparse: Sparse, rows: Rows, notes: list
         )
     first = _first_index(encoding, sparse, rows) if rows.libsvm else 0
     if rows.libsvm and first != sparse.first_index:
-        notes.append(f"Its indices count from {first}, unlike those of the training data")
+        text = f"Its indices count from {first}, unlike those of the training data"
+        notes.append(note("first-index", text))
     known = widened(matrix[:, first : first + sparse.width], sparse.width)
     if known.nnz < matrix.nnz:
-        notes.append(
-            f"Ignored {counted(matrix.nnz - known.nnz, 'value')} at indices unseen in training"
-        )
+        text = f"Ignored {counted(matrix.nnz - known.nnz, 'value')} at indices unseen in training"
+        notes.append(note("unseen-indices", text))
     known.data = sparse.scaled(known.indices.astype(np.int64), known.data)
     if not encoding.intercept:
         return known

@@ -81,7 +81,7 @@ def _joined(old: Part | None, new: Part, encoding: Encoding) -> Part | str:
         return OneHot(column=old.column, categories=[*old.categories, *more])
     if isinstance(old, Time) and isinstance(new, Time):
         cycles = [cycle for cycle in PERIODS_S if cycle in (*old.cycles, *new.cycles)]
-        return Time(column=old.column, cycles=cycles, order=old.order or new.order)
+        return old.model_copy(update={"cycles": cycles, "order": old.order or new.order})
     return "the model has learned it as another type"
 
 

@@ -3,10 +3,12 @@
 import math
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from peergrad.base.errors import InputError
+from peergrad.base.notes import Note, note, warning
 from peergrad.base.text import counted
 from peergrad.data.encoding import Encoding, Reading
 from peergrad.data.encoding.labels import Finder, fit_label, grouped
@@ -22,7 +24,7 @@ from peergrad.data.encoding.statistics import (
 from peergrad.data.limits import MAX_FEATURES
 from peergrad.data.reading import times
 from peergrad.data.reading.cells import SKIP
-from peergrad.data.reading.rows import Column, Rows, folded, listed, quoted
+from peergrad.data.reading.rows import Column, Rows, folded, keys_of, listed, quoted
 from peergrad.data.section import DataSection
 from peergrad.learning.clipping import USUAL_DEVIATIONS, Clipper
 from peergrad.learning.losses import Task
@@ -30,15 +32,17 @@ from peergrad.learning.losses import Task
 ID_FROM_VALUES = 10
 CONSTANT_BELOW = 1e-13  # deviation over mean: what rounding alone leaves
 # The share of a cycle that counts as all of it. Seven dates are six days apart.
-SPANNED = {"day": 0.9, "week": 6 / 7, "year": 0.9}
-ASKED = "Left out, as the scenario asks"
-COUNTER = "Left out, as counting the rows (data.numeric keeps a column)"
+SPANNED = {"day": 0.9, "week": 6 / 7, "year": 0.75}
+ASKED = note("asked", "Left out, as the scenario asks")
+COUNTER = note("counter", "Left out, as counting the rows (data.numeric keeps a column)")
 _ID_NAME = re.compile(r"(?i:(.*[\s_.-])?id|index|unnamed: 0)|.*[a-z]I[dD]")
+
+Treatment = tuple[Part | None, Note | None]  # a column's part unless it is left out, and a remark
 
 
 def fit(
     section: DataSection, task: Task | None, statistics: Statistics, rows: Rows | None = None
-) -> tuple[Encoding, list[str]]:
+) -> tuple[Encoding, list[Note]]:
     """The encoding and the lines that describe it. `rows` only lets an error name a line."""
     section = section.resolved(images=statistics.images is not None)
     if not statistics.rows:
@@ -51,7 +55,7 @@ def fit(
     if task is None and (classes or (statistics.images and stats.is_whole)):
         task = "multiclass" if len(stats.tally or ()) > 2 else None
     label, label_note = fit_label(section, task, name, stats, find)
-    sparse, images, parts, notes = None, None, list[Part](), list[str]()
+    sparse, images, parts, notes = None, None, list[Part](), list[Note]()
     if statistics.sparse:
         sparse, total = _fit_sparse(section, statistics.sparse)
     elif statistics.images:
@@ -70,26 +74,43 @@ def fit(
         intercept=bool(section.intercept),
         rows=statistics.rows,
         mean_square_norm=total / max(statistics.rows, 1) + bool(section.intercept),
-        reading=Reading.of(section),
+        reading=_reading(section, statistics),
     )
-    return encoding, [_describe(encoding, bool(section.standardize)), label_note, *notes]
+    described = _describe(encoding, bool(section.standardize))
+    return encoding, [described, note("label", label_note), *notes]
+
+
+def _reading(section: DataSection, statistics: Statistics) -> Reading:
+    find = _outline(statistics).find
+    given = {find("missing", name): keys_of(codes) for name, codes in section.missing_in.items()}
+    found = {name: keys_of(each.codes) for name, each in statistics.columns.items() if each.codes}
+    return Reading.of(section).model_copy(
+        update={
+            "missing_in": found | given,
+            "finds_codes": section.finds_codes and bool(section.standardize),  # or no scale is kept
+            "exact": [*given, *_chosen(section, statistics, "numeric")],
+        }
+    )
+
+
+def _outline(statistics: Statistics) -> Rows:
+    return Rows("the data", dict.fromkeys(statistics.names, Column(np.empty(0))), statistics.named)
 
 
 def _chosen(section: DataSection, statistics: Statistics, key: str) -> list[str]:
-    outline = dict.fromkeys(statistics.names, Column(np.empty(0)))
-    return Rows("the data", outline, statistics.named).find_all(key, getattr(section, key))
+    return _outline(statistics).find_all(key, getattr(section, key))
 
 
 def treatments(
     section: DataSection, statistics: Statistics, find: Finder | None = None
-) -> dict[str, tuple[Part | None, str]]:
+) -> dict[str, Treatment]:
     """For each column but the label: its part unless it is left out, and perhaps a remark."""
     find, declared = find or _finder(statistics, None), section.declared
     forced = {
         n: key for key in ("numeric", "categorical") for n in _chosen(section, statistics, key)
     }
     dropped = _chosen(section, statistics, "drop")
-    found: dict[str, tuple[Part | None, str]] = {}
+    found: dict[str, Treatment] = {}
     for name in statistics.names:
         if name == statistics.label:
             continue
@@ -98,35 +119,46 @@ def treatments(
             asked = (
                 ASKED
                 if name in dropped or section.by is not None
-                else "Left out, as naming each row's owner"
+                else note("owner", "Left out, as naming each row's owner")
             )
-            found[name] = None, "Left out, not being in data.schema" if unnamed else asked
+            undeclared = note("undeclared", "Left out, not being in data.schema")
+            found[name] = None, undeclared if unnamed else asked
         elif declared:
             part = declared_part(name, declared[folded(name)], section)
             if isinstance(part, Time) and stats.time:
                 part = part.model_copy(update={"order": _order(section, name, stats.time)})
-            found[name] = part, ""
+            found[name] = part, None
         else:
             found[name] = _fit_column(section, name, statistics, forced.get(name), find)
+    for name, stats in statistics.columns.items():
+        for other in [*stats.time.fields.values()][1:] if stats.time and stats.is_time else ():
+            found[other] = None, note("time-field", f"Part of the time in {quoted(name)}")
     if not any(part for part, _ in found.values()):
         for name in [name for name in found if found[name][1] == COUNTER]:
             kept, _ = _fit_column(section, name, statistics, "numeric", find)
-            found[name] = kept, "warning: it may only count the rows, but there is nothing else"
+            text = "it may only count the rows, but there is nothing else"
+            found[name] = kept, warning("only-counter", text)
     return found
 
 
 def _fit_table(
     section: DataSection, statistics: Statistics, find: Finder
-) -> tuple[list[Part], list[str]]:
+) -> tuple[list[Part], list[Note]]:
     found = treatments(section, statistics, find)
     parts = [part for part, _ in found.values() if part]
-    noted: defaultdict[str, list[str]] = defaultdict(list)
+    noted: defaultdict[Note | None, list[str]] = defaultdict(list)
     for name, (_, remark) in found.items():
         noted[remark].append(name)
-    notes = [f"{remark}: {listed(names)}" for remark, names in noted.items() if remark]
+    notes = [
+        replace(remark, text=f"{remark.text}: {listed(names)}", fields={"columns": names})
+        for remark, names in noted.items()
+        if remark
+    ]
     if not parts:
         raise InputError(
-            "\n".join(["The data has no column to learn from, besides the label.", *notes])
+            "\n".join(
+                ["The data has no column to learn from, besides the label.", *map(str, notes)]
+            )
             + "\nIf its columns were not told apart, set data.separator."
         )
     if sum(part.width for part in parts) > MAX_FEATURES // 2:
@@ -136,10 +168,10 @@ def _fit_table(
 
 def _fit_column(
     section: DataSection, name: str, statistics: Statistics, forced: str | None, find: Finder
-) -> tuple[Part | None, str]:
+) -> Treatment:
     stats = statistics.columns[name]
     if not stats.numbers and not stats.words:
-        return None, "Left out, being empty"
+        return None, note("empty", "Left out, being empty")
     if stats.is_time and stats.time and not forced:
         return _fit_time(section, name, stats.time)
     if stats.words and (forced == "numeric" or (stats.has_stray_words and not forced)):
@@ -149,12 +181,12 @@ def _fit_column(
             "data.categorical or data.drop."
         )
     if not forced and _is_id(name, stats):
-        return None, "Left out, as ids or free text"
+        return None, note("ids", "Left out, as ids or free text")
     if not forced and 2 * stats.counting > stats.numbers:
         return None, COUNTER
     if forced != "categorical" and not stats.words:
         part = _fit_number(name, stats, statistics.rows, bool(section.standardize))
-        return part, "" if part.factor else "Constant, so encoded as zeros"
+        return part, None if part.factor else note("constant", "Constant, so encoded as zeros")
     if stats.tally is None:
         raise InputError(
             f"Column {quoted(name)} has too many values, or too long ones, for "
@@ -162,8 +194,9 @@ def _fit_column(
         )
     hot = OneHot(column=name, categories=[*grouped(stats.tally), *[""] * bool(stats.missing)])
     if stats.numbers and not forced:
-        return hot, "Read as categories, having both words and numbers"
-    return hot, "Missing values are a category of their own in" if stats.missing else ""
+        return hot, note("mixed", "Read as categories, having both words and numbers")
+    gaps = note("missing-category", "Missing values are a category of their own in")
+    return hot, gaps if stats.missing else None
 
 
 def _squares(section: DataSection, part: Part, statistics: Statistics) -> float:
@@ -176,9 +209,11 @@ def _squares(section: DataSection, part: Part, statistics: Statistics) -> float:
 
 def _order(section: DataSection, name: str, time: TimeStatistics) -> times.Order | None:
     """What comes first in a short date: that which lets the most of them be read."""
+    best = [at for at, count in enumerate(time.read) if count == max(time.read)]
+    if time.short.isdecimal():  # 2024050118 is an hour, unless other cells are seconds from 1970
+        return "year" if times.ORDERS.index("year") in best else None
     if section.date_order or not time.short:
         return section.date_order
-    best = [at for at, count in enumerate(time.read) if count == max(time.read)]
     day, month, *_ = times.of_words([time.short])[:, 0]
     if best[:2] == [0, 1] and day != month:
         raise InputError(
@@ -190,7 +225,7 @@ def _order(section: DataSection, name: str, time: TimeStatistics) -> times.Order
     return times.ORDERS[min(dates, key=lambda at: time.last[at] - time.first[at])]
 
 
-def _fit_time(section: DataSection, name: str, time: TimeStatistics) -> tuple[Part | None, str]:
+def _fit_time(section: DataSection, name: str, time: TimeStatistics) -> Treatment:
     """A cycle that the data doesn't span would be a trend. But private rows go on arriving."""
     order = _order(section, name, time)
     at = times.ORDERS.index(order or "day")
@@ -202,10 +237,11 @@ def _fit_time(section: DataSection, name: str, time: TimeStatistics) -> tuple[Pa
         and (span >= SPANNED[cycle] * period or (section.is_private and cycle != "year"))
     ]
     if not cycles:
-        return None, "Left out, as times that span no whole day, week or year"
+        return None, note("short-times", "Left out, as times that span no whole day, week or year")
     first = f", {order} first" if order and order != "clock" else ""
     what = ", ".join(times.CYCLE_NAMES[cycle] for cycle in cycles)
-    return Time(column=name, cycles=cycles, order=order), f"Read as times{first} ({what})"
+    remark = note("times", f"Read as times{first} ({what})")
+    return Time(column=name, cycles=cycles, order=order, fields=time.fields), remark
 
 
 def _fit_images(section: DataSection, stats: ImageStatistics) -> tuple[Images, float]:
@@ -260,7 +296,7 @@ def _fit_sparse(section: DataSection, stats: SparseStatistics) -> tuple[Sparse, 
     return sparse, math.fsum(squares)
 
 
-def _describe(encoding: Encoding, standardize: bool) -> str:
+def _describe(encoding: Encoding, standardize: bool) -> Note:
     pieces = []
     if encoding.sparse:
         scaling = "scaled to at most 1" if standardize else "as stored"
@@ -276,7 +312,8 @@ def _describe(encoding: Encoding, standardize: bool) -> str:
         pieces.append(f"{cyclic:,} cyclic, from times")
     pieces += ["an intercept"] * encoding.intercept
     basis = f"{encoding.rows:,} rows" if encoding.rows else "As declared"
-    return f"{basis}, {encoding.features:,} features ({'; '.join(pieces)})"
+    made_of = "; ".join(pieces)
+    return note("data", f"{basis}, {encoding.features:,} features ({made_of})", encoding=made_of)
 
 
 def _finder(statistics: Statistics, rows: Rows | None) -> Finder:

@@ -34,6 +34,10 @@ UNSEEN_CLASS = -1.0  # a class that no training row had: no prediction equals it
 Finder = Callable[[str, str | None], str]
 
 
+class AbsentClassError(InputError):
+    """data.positive or data.negative names a value that the label never holds."""
+
+
 class Label(Ranged):
     column: Name
     kind: Task
@@ -190,7 +194,7 @@ def _two_sides(section: DataSection, column: str, classes: list[str]) -> Label:
     negative, positive = keys_of(section.negative), keys_of(section.positive)
     for key, wanted in (("negative", negative), ("positive", positive)):
         if absent := [word for word in wanted if word not in spelling]:
-            raise InputError(
+            raise AbsentClassError(
                 f"data.{key} names {listed(absent)}, which the label (column {quoted(column)}) "
                 f"never holds.\nIts values are {listed(classes, 25)}."
             )

@@ -16,6 +16,8 @@ from peergrad.data.reading.rows import Column, Pixels, folded
 
 PIXELS_AT_ONCE = 2**20
 
+Fields = dict[Name, Name]  # the columns of one time, by their unit in `times.FIELDS`
+
 
 class Ranged(Record):
     """With a declared range, a number outside it counts as missing."""
@@ -84,6 +86,7 @@ class Time(Record):
     column: Name
     cycles: list[times.Cycle] = Field(min_length=1, max_length=len(times.PERIODS_S))
     order: times.Order | None = None  # None if no training date was like 05/03/2024
+    fields: Fields = Field(default={})  # if several columns spell it; `column` is the first
 
     @property
     def width(self) -> int:

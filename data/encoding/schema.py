@@ -12,7 +12,9 @@ def declared_part(name: str, declared: DeclaredColumn, section: DataSection) -> 
         return OneHot(column=name, categories=[*map(cell_text, declared.values)])
     if declared.min is None or declared.max is None:
         cycles = [cycle for cycle in PERIODS_S if cycle in (declared.cycles or ("day", "week"))]
-        return Time(column=name, cycles=cycles, order=section.date_order)
+        return Time(
+            column=name, cycles=cycles, order=section.date_order, fields=declared.fields(name)
+        )
     low, high, (mean, deviation) = declared.min, declared.max, declared.moments
     centre, factor = (0.0, 1.0) if section.standardize is False else (mean, 1 / deviation)
     return Number(column=name, fill=mean, centre=centre, factor=factor, low=low, high=high)

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from peergrad.base.arrays import Array, Ints
 from peergrad.base.errors import InputError
 from peergrad.data.encoding.documents import Count, Document, Index, Name, Record, Shape, Size
-from peergrad.data.encoding.parts import Ranged, pooled, pooled_shape
+from peergrad.data.encoding.parts import Fields, Ranged, pooled, pooled_shape
 from peergrad.data.limits import (
     MAX_CATEGORIES,
     MAX_COLUMNS,
@@ -22,7 +22,7 @@ from peergrad.data.limits import (
     MAX_NAME_CHARS,
 )
 from peergrad.data.reading import times
-from peergrad.data.reading.rows import Column, Rows, folded, quoted, spelled
+from peergrad.data.reading.rows import Column, Rows, folded, joined_time, quoted, spelled
 from peergrad.data.section import DataSection
 from peergrad.learning.clipping import FAR, tamed
 
@@ -45,6 +45,7 @@ class TimeStatistics(Record):
     last: list[float] = Field(min_length=4, max_length=4)
     has_clock: list[bool] = Field(min_length=4, max_length=4)  # the time of day varies
     short: Name = ""  # a date that depends on the order
+    fields: Fields = Field(default={})  # as in `Time`
 
 
 class ColumnStatistics(Record):
@@ -59,6 +60,7 @@ class ColumnStatistics(Record):
     word_tally: Tally | None = Field(default={})
     time: TimeStatistics | None = None
     counting: Count = 0  # of the numbers, those that only count the rows
+    codes: list[float] = Field(default=[], max_length=200)  # found to stand for a missing value
 
     @property
     def is_time(self) -> bool:
@@ -159,6 +161,7 @@ def summarize(section: DataSection, rows: Rows) -> Statistics:
     tallied |= {name for name in declared if declared[name].type == "category"}
     plain = {*tallied, *rows.find_all("numeric", section.numeric)}
     plain |= {name for name in declared if declared[name].type == "number"}
+    fields = _time_fields(section, rows, rows.columns.keys() - left_out - plain)
     columns = {}
     for name, column in rows.columns.items():
         if name not in left_out:
@@ -171,7 +174,12 @@ def summarize(section: DataSection, rows: Rows) -> Statistics:
                     f"beyond the limit of {MAX_MAGNITUDE:g}. Fix it, or rescale the column."
                 )
             columns[name] = _summarize_column(column, name in tallied, section.is_private)
-            if name not in plain:
+            if codes := rows.found_codes.get(name):
+                columns[name] = columns[name].model_copy(update={"codes": codes})
+            if name in fields:
+                whole = joined_time(rows.columns, fields[name])
+                columns[name] = _with_time(name, whole, columns[name], True, fields[name])
+            elif name not in plain:
                 columns[name] = _with_time(name, column, columns[name], name in declared)
     return Statistics(
         rows=len(rows),
@@ -185,18 +193,29 @@ def summarize(section: DataSection, rows: Rows) -> Statistics:
     )
 
 
-def _with_time(name: str, column: Column, stats: ColumnStatistics, known: bool) -> ColumnStatistics:
+def _time_fields(section: DataSection, rows: Rows, free: set[str]) -> dict[str, Fields]:
+    """Times that several columns spell, each under the name of its first."""
+    if section.schema:
+        found = [own.fields(name) for name, own in section.schema.items() if own.joined_with]
+        found = [{unit: rows.find("schema", each[unit]) for unit in each} for each in found]
+        return {next(iter(each.values())): each for each in found}
+    fields = times.fields_of(name for name in rows.columns if name in free)
+    numbers = {unit: rows.columns[name].numbers for unit, name in fields.items()}
+    if section.tokens or not fields or not times.are_fields(numbers):
+        return {}
+    if "year" not in fields and not section.is_private and len(np.unique(numbers["hour"])) < 22:
+        return {}  # a duration, or a part of the day
+    return {next(iter(fields.values())): fields}
+
+
+def _with_time(
+    name: str, column: Column, stats: ColumnStatistics, known: bool, fields: Fields | None = None
+) -> ColumnStatistics:
     """With what marks it as a column of times, or as a counter of rows."""
-    if stats.words > stats.numbers:
-        some = column.words[:: max(1, len(column.words) // 20)]
-        known = known or bool(np.isfinite(times.of_words(some)).any())
-    elif stats.numbers and not known:
+    if not (known or column.looks_like_times(name)):
         numbers = column.numbers[~np.isnan(column.numbers)]
-        known = abs(stats.mean) > 10_000 and times.numbers_are_times(name, numbers)
-        if not known and _counts_rows(name, numbers):
-            return stats.model_copy(update={"counting": stats.numbers})
-    if not known:
-        return stats
+        counter = stats.words <= stats.numbers and _counts_rows(name, numbers)
+        return stats.model_copy(update={"counting": stats.numbers}) if counter else stats
     readings = column.times
     each = [seconds[np.isfinite(seconds)] for seconds in readings]
     short = np.flatnonzero(
@@ -209,6 +228,7 @@ def _with_time(name: str, column: Column, stats: ColumnStatistics, known: bool) 
         last=[seconds.max(initial=-NEVER) for seconds in each],
         has_clock=[bool((np.diff(seconds) % times.DAY_S).any()) for seconds in each],
         short=column.text(int([*either[:1], *short[:1]][0])) if len(short) else "",
+        fields=fields or {},
     )
     return stats.model_copy(update={"time": time})
 
@@ -322,6 +342,7 @@ def merge_columns(parts: Sequence[ColumnStatistics]) -> ColumnStatistics:
         word_tally=_merge_tallies(part.word_tally for part in parts),
         time=_merge_times([part.time for part in parts if part.time]),
         counting=sum(part.counting for part in parts),
+        codes=sorted({code for part in parts for code in part.codes}),
     )
 
 
@@ -334,6 +355,7 @@ def _merge_times(parts: Sequence[TimeStatistics]) -> TimeStatistics | None:
         last=np.max([part.last for part in parts], axis=0).tolist(),
         has_clock=np.any([part.has_clock for part in parts], axis=0).tolist(),
         short=max(part.short for part in parts),
+        fields=max((part.fields for part in parts), key=len),
     )
 
 

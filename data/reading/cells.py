@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
+from peergrad.base.notes import Note
 from peergrad.base.text import counted
 from peergrad.data import limits
 from peergrad.data.reading.rows import Column, Decimal, parse_cell
@@ -34,13 +35,14 @@ class BadRows:
         self.count, self.last = self.count + count, problem
         self.first = self.first or f"{place}: {problem}"
 
-    def notes(self, kept: int) -> list[str]:
-        if self.count and not kept:
+    def notes(self, kept: int) -> list[Note]:
+        if not self.count:
+            return []
+        if not kept:
             raise InputError(f"{self._origin} has no good row. The first, {self.first}.")
-        warning = "warning: skipped" if self.count > kept / 10 else "Skipped"
-        return [f"{warning} {counted(self.count, 'bad row')}; first, {self.first}"] * bool(
-            self.count
-        )
+        many = self.count > kept / 10
+        text = f"{'skipped' if many else 'Skipped'} {counted(self.count, 'bad row')}"
+        return [Note("bad-rows", f"{text}; first, {self.first}", {"count": self.count}, many)]
 
 
 def columns_of(origin: str, rows: Iterable[Cells], decimal: Decimal = ".") -> list[Column]:

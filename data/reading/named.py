@@ -23,6 +23,10 @@ IMAGE_FILES = (
 )
 
 
+class DownloadError(InputError):
+    """A named set is not in the cache, and could not be fetched."""
+
+
 class Download(NamedTuple):
     address: str
     checksums: str  # the MD5 that is published for each of IMAGE_FILES
@@ -68,7 +72,7 @@ def _download(address: str, checksum: str, path: Path) -> None:
         if hashlib.md5(content, usedforsecurity=False).hexdigest() != checksum:
             raise HTTPException("its checksum is not the published one")
     except (OSError, HTTPException) as error:
-        raise InputError(
+        raise DownloadError(
             f"Could not download {address}: {error}.\nGet {', '.join(IMAGE_FILES)} on a machine "
             f"with a connection, and put them in {path.parent}."
         ) from None
@@ -96,7 +100,7 @@ def _kdd99() -> Rows:
     try:
         bunch = datasets.fetch_kddcup99(percent10=True)
     except (*files.DAMAGE, HTTPException) as error:
-        raise InputError(
+        raise DownloadError(
             f"scikit-learn could not download kdd99: {error}.\n"
             "Get kddcup.data_10_percent.gz (KDD Cup 1999, in the UCI repository) on a machine with "
             f'a connection, and give it as --data FILE, with data.negative = "{KDD_NEGATIVE}".'

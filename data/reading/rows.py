@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.base.errors import InputError
+from peergrad.base.notes import Note
 from peergrad.data.limits import MAX_NAME_CHARS
 from peergrad.data.reading import times
 
@@ -192,14 +193,28 @@ class Column:
         """Each cell's seconds in each of `times.ORDERS`, or NaN: shape (orders, cells)."""
         seconds = times.of_numbers(self.numbers)
         if self.codes is None:
-            return np.broadcast_to(seconds, (len(times.ORDERS), len(self)))
+            return seconds
         used, places = np.unique(self.codes, return_inverse=True)
         read = times.of_words([self.words[code] if code >= 0 else "" for code in used.tolist()])
         return np.where(self.codes < 0, seconds, read[:, places])
 
+    def looks_like_times(self, name: str) -> bool:
+        """By a sample of its words, or by its numbers and the `name` that it has."""
+        numbers = self.numbers[~np.isnan(self.numbers)]
+        if self.wordy.sum() > len(numbers):
+            some = self.words[:: max(1, len(self.words) // 20)]
+            return bool(np.isfinite(times.of_words(some)).any())
+        large = len(numbers) > 0 and abs(numbers.mean()) > 10_000
+        return bool(large and times.numbers_are_times(name, numbers))
+
     def text(self, row: int) -> str:
         names, codes = self.take(slice(row, row + 1)).categories()
         return names[int(codes[0])]
+
+
+def joined_time(columns: Mapping[str, Column], fields: Mapping[str, str]) -> Column:
+    """The one time that several columns spell. `fields` has their names, by unit."""
+    return Column(times.joined({unit: columns[name].numbers for unit, name in fields.items()}))
 
 
 def _by_number(row: int) -> str:
@@ -221,7 +236,8 @@ class Rows:
     keyed: bool = False  # each row names its own cells, so a column that is absent is only empty
     decimal: Decimal = "."  # as its numbers were written
     clean: bool = False  # it has been through `cleaning.cleaned`
-    notes: list[str] = field(default_factory=list)
+    found_codes: dict[str, list[float]] = field(default_factory=dict)  # made missing, by column
+    notes: list[Note] = field(default_factory=list)
     locate: Callable[[int], str] = _by_number  # may read the file again: for errors only
 
     def __len__(self) -> int:

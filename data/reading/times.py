@@ -6,10 +6,11 @@ on the first day of 1970.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from functools import lru_cache
+from itertools import takewhile
 from typing import Literal, get_args
 
 import numpy as np
@@ -24,6 +25,15 @@ DAY_S = 86_400
 PERIODS_S: dict[Cycle, float] = {"day": DAY_S, "week": 7 * DAY_S, "year": 365.2425 * DAY_S}
 CYCLE_NAMES = {"day": "time of day", "week": "day of week", "year": "time of year"}
 ORDERS: tuple[Order, ...] = get_args(Order)
+#: For a time in several columns: the usual names of each unit's.
+FIELDS = {
+    "year": ("year", "yr", "yyyy", "yy"),
+    "month": ("month", "mon", "mo", "mnth", "mm"),
+    "day": ("day", "dy", "dd", "da", "day of month"),
+    "hour": ("hour", "hh", "hr", "hour of day"),
+    "minute": ("minute", "min", "mi", "mn", "mm 2"),
+    "second": ("second", "sec", "ss"),
+}
 
 _Readings = tuple[float, ...]  # one for each order
 _NO_TIME = (math.nan,) * len(ORDERS)
@@ -38,6 +48,7 @@ _CLOCK = re.compile(
 )
 _TIME_WORDS = re.compile(r"\b((date|unix)?time(stamp)?|date|epoch|stamp|unix|utc|ts|dt|t|at)\b")
 _STAMP_WORDS = re.compile(r"\b(datetime|(time)?stamp|at)\b")  # a bare "time" may be a duration
+FEWEST_DATES = 5  # different ones: a number is a date by chance once in thirty times
 MOST_CELLS = 0.8  # of a column of times are times; the rest are mistakes
 
 
@@ -47,19 +58,35 @@ def of_words(words: Sequence[str]) -> Array:
 
 
 def of_numbers(numbers: Array) -> Array:
-    """A number's size tells what it counts: no two units overlap in the years of interest."""
-    seconds = np.full(len(numbers), np.nan)
+    """Shape (orders, numbers). A number's size tells what it counts.
+
+    Only 2024050118 has two readings: an hour if the year comes first, or else seconds from 1970.
+    """
+    seconds = _of_digits(numbers, (8, 12, 14))
     for unit in (1, 1e3, 1e6, 1e9):
         fits = (numbers >= 6e8 * unit) & (numbers < 4.2e9 * unit)
         seconds[fits] = numbers[fits] / unit
     fits = (numbers >= 20_000) & (numbers < 75_000)
     seconds[fits] = np.round((numbers[fits] - _SPREADSHEET_DAYS) * DAY_S)
-    for unit in (1, 1e6):  # 20240305 and 20240305183000
+    readings = np.broadcast_to(seconds, (len(ORDERS), len(numbers)))
+    if (hourly := (numbers >= 1.9e9) & (numbers < 2.2e9)).any():
+        readings = readings.copy()
+        readings[ORDERS.index("year"), hourly] = _of_digits(numbers[hourly], (10,))
+    return readings
+
+
+def _of_digits(numbers: Array, lengths: Sequence[int]) -> Array:
+    """Of a date such as 20240501, which may go on with the hour, the minute and the second."""
+    seconds = np.full(len(numbers), np.nan)
+    for length in lengths:
+        unit = 10.0 ** (length - 8)
         fits = (numbers >= 1.9e7 * unit) & (numbers < 2.2e7 * unit) & (numbers % 1 == 0)
-        days, clock = np.divmod(numbers[fits], unit)
+        days, clock = np.divmod(numbers[fits] * (1e6 / unit), 1e6)
         distinct, places = np.unique(days.astype(np.int64), return_inverse=True)
         starts = np.array([_day(d // 10_000, d // 100 % 100, d % 100) for d in distinct.tolist()])
-        seconds[fits] = starts[places] + clock // 1e4 * 3600 + clock // 100 % 100 * 60 + clock % 100
+        hour, minute, second = clock // 1e4, clock // 100 % 100, clock % 100
+        valid = (hour <= 24) & (minute < 60) & (second <= 60)
+        seconds[fits] = np.where(valid, starts[places] + hour * 3600 + minute * 60 + second, np.nan)
     return seconds
 
 
@@ -69,18 +96,55 @@ def name_words(name: str) -> str:
 
 
 def numbers_are_times(name: str, numbers: Array) -> bool:
-    """Any large number could be a time, so it takes a name that says so, or values in order."""
+    """Any large number could be a time: it takes calendar dates, a name that says so, or order."""
+    some = np.unique(numbers[:: max(1, len(numbers) // 1000)])
+    if len(some) >= FEWEST_DATES and np.isfinite(_of_digits(some, (8, 10, 12, 14))).mean() > 0.95:
+        return True
     words, middle = name_words(name), np.median(numbers)
     stamped = _STAMP_WORDS.search(words) and numbers.min() > _SPREADSHEET_1990
     if middle < 6e8 and "date" not in words.split() and not stamped:
         return False
-    seconds = of_numbers(numbers)
+    seconds = of_numbers(numbers)[0]
     usual = np.isfinite(seconds) & (np.abs(numbers - middle) < middle)  # of one unit
     if _TIME_WORDS.search(words):
         return bool(usual.mean() > 0.95)
     steps = np.diff(numbers)
     in_order = max((steps >= 0).sum(), (steps <= 0).sum()) > 0.95 * len(steps) and steps.any()
     return bool(in_order and (usual & (seconds > 1e9) & (seconds < 2.2e9)).mean() > 0.95)
+
+
+def fields_of(names: Iterable[str]) -> dict[str, str]:
+    """By unit, the columns that spell one time: from the year or the hour down, with no gap."""
+    words = {name_words(name): name for name in names}
+    found = {
+        unit: name
+        for unit, spellings in FIELDS.items()
+        if (name := next((words[word] for word in spellings if word in words), None))
+    }
+    units = [*FIELDS][0 if found.keys() >= {"year", "month", "day"} else 3 :]
+    return {unit: found[unit] for unit in takewhile(found.__contains__, units)}
+
+
+def are_fields(fields: Mapping[str, Array]) -> bool:
+    """Do these numbers, by unit, spell times?"""
+    filled = ~np.isnan([*fields.values()]).any(axis=0)
+    return bool(filled.any() and np.isfinite(of_numbers(joined(fields))[0, filled]).mean() > 0.95)
+
+
+def joined(fields: Mapping[str, Array]) -> Array:
+    """As digits such as 20240501183000. NaN where a field is missing, and 0 if one can't fit."""
+    year = fields.get("year", np.array(1970.0))
+    digits = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
+    wrong = (year < 0) | (year % 1 > 0)
+    for unit in [*FIELDS][1:]:
+        values = fields.get(unit, np.array(float(unit in ("month", "day"))))
+        if unit == "second":
+            values = np.floor(values)
+        elif unit == "hour" and "year" not in fields:
+            values = np.where(values == 24, 0, values)
+        wrong = wrong | (values < 0) | (values > 99) | (values % 1 > 0)
+        digits = digits * 100 + values
+    return np.where(wrong, 0.0, digits)
 
 
 def phase(seconds: Array, cycle: Cycle) -> Array:

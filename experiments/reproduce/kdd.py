@@ -4,13 +4,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from peergrad.base.errors import InputError
-from peergrad.data.reading.named import KDD_NEGATIVE
+from peergrad.data.encoding.labels import AbsentClassError
+from peergrad.data.reading.named import KDD_NEGATIVE, DownloadError
 from peergrad.experiments.reproduce import OURS, Claim, Keys, Study, StudyRun, poster, ratio
 from peergrad.learning.samples import Table
 from peergrad.learning.scoring.objective import table_score
 from peergrad.views.figures import LEARNERS, add_legend, label_axes, new_figure
 
 QUICK_ROUNDS = 300
+SIDES = {"data.positive", "data.negative"}
 SETTING = poster.SETTING | {"data.source": "kdd99", "model.loss": "hinge", "model.rho": 0.01}
 
 
@@ -58,22 +60,24 @@ def reproduce(study: Study) -> None:
 
 
 def _setting(study: Study) -> Keys:
-    sided = study.data_keys.keys() & {"data.positive", "data.negative"}
+    sided = study.data_keys.keys() & SIDES
     return SETTING | ({} if sided else {"data.negative": KDD_NEGATIVE}) | study.data_keys
 
 
 def _rows(study: Study, keys: Keys) -> int:
     try:
         rows = study.dataset(keys).rows
-    except InputError as error:
-        if str(error).startswith("data.negative") and "data.negative" not in study.data_keys:
-            raise InputError(
-                f"{error}\nkdd looks for KDD's own label. Name yours: --set data.negative=LABEL."
-            ) from None
-        if study.request.data is not None or "could not download" not in str(error):
+    except AbsentClassError as error:
+        if study.data_keys.keys() & SIDES:
             raise
         raise InputError(
-            f"{str(error).splitlines()[0]}\n"
+            f"{error}\nkdd looks for KDD's own label. Name yours: --set data.negative=LABEL."
+        ) from None
+    except DownloadError as error:
+        if study.request.data is not None:
+            raise
+        raise InputError(
+            f"scikit-learn could not download kdd99: {error.__context__}.\n"
             "Get kddcup.data_10_percent.gz and corrected.gz (KDD Cup 1999, in the UCI repository) "
             "on a machine with a connection. Then run:\n"
             "    peergrad reproduce kdd --data kddcup.data_10_percent.gz --test corrected.gz"

@@ -144,7 +144,7 @@ def check_cells(cells: Sequence[Cell]) -> list[str]:
         with naming(cell.values):
             experiment = preparer.prepare(cell.scenario)
             _ = experiment.trial(0).regret_plan  # refuses one that is too large
-        warnings |= dict.fromkeys(note for note in experiment.notes if note.startswith("warning"))
+        warnings |= dict.fromkeys(str(note) for note in experiment.notes if note.is_warning)
     return list(warnings)
 
 

@@ -102,7 +102,9 @@ def test_a_file_needs_no_row_of_a_declared_class(load):
     rows = "rpm,kind,failed\n" + "".join(f"{k * k},screw,no\n" for k in range(60))
     dataset = load(rows, label="failed", classes=["no", "yes"], schema=SCHEMA)
     assert dataset.encoding.label.counts == [60, 0]
-    assert "Took 5 values outside the declared range as missing, in 'rpm'" in dataset.notes
+    assert "Took 5 values outside the declared range as missing, in 'rpm'" in map(
+        str, dataset.notes
+    )
 
 
 @pytest.mark.parametrize(

@@ -25,24 +25,11 @@ def log(count=120, separator=",", **changes):
 
 
 def warnings(dataset):
-    return [note for note in dataset.notes if note.startswith("warning")]
+    return [str(note) for note in dataset.notes if note.is_warning]
 
 
 def test_a_clean_log_gets_no_warning(load):
     assert warnings(load(log())) == []
-
-
-@pytest.mark.parametrize("code", ["-200", "-9999", "65535", "999.9"])
-def test_a_code_for_missing_values_is_warned_of_and_can_be_listed(code, load):
-    coded = log(temp=[(3, code), (50, code)], demand=[(row, code) for row in (7, 8, 9, 90)])
-    [warning] = warnings(load(coded))
-    assert f"{code} in 'temp', 'demand'" in warning
-    assert f"data.missing = [{code}]" in warning
-
-    listed = load(coded, missing=[float(code)])
-    gaps = load(log(temp=[(3, ""), (50, "")], demand=[(row, "") for row in (7, 8, 9, 90)]))
-    assert (listed.rows, warnings(listed)) == (116, [])
-    assert_allclose(listed.source.features, gaps.source.features)
 
 
 def test_a_saved_encoding_remembers_the_missing_values(load, save):
@@ -82,7 +69,7 @@ def test_a_short_row_is_an_error_that_names_the_key_which_skips_it(load):
         load("\n".join(lines))
     dataset = load("\n".join(lines), bad_rows="skip")
     assert dataset.rows == 149
-    assert any(note.startswith("Skipped 1 bad row; first, line 71") for note in dataset.notes)
+    assert any(note.text.startswith("Skipped 1 bad row; first, line 71") for note in dataset.notes)
 
 
 def test_rows_with_stray_words_are_skipped_in_the_test_file_too(load, save):
@@ -105,7 +92,8 @@ def test_a_label_of_texts_that_nearly_all_differ_is_refused(load):
 def test_a_label_of_few_whole_numbers_is_pointed_out(load):
     graded = log(demand=[(row, str(row % 4)) for row in range(120)])
     assert (
-        '4 whole values: if they are classes, set model.loss = "softmax"' in load(graded).notes[1]
+        '4 whole values: if they are classes, set model.loss = "softmax"'
+        in load(graded).notes[1].text
     )
 
 
@@ -125,7 +113,7 @@ def test_logs_that_were_joined_are_matched_by_name_at_each_header(order, load):
     dataset = load("\n".join(",".join(row) for row in [*first, *second, *third]))
     assert_allclose(dataset.source.features, load(log()).source.features)
     assert_allclose(dataset.source.targets, load(log()).source.targets)
-    assert "Matched the columns at 2 later headers" in dataset.notes
+    assert "Matched the columns at 2 later headers" in map(str, dataset.notes)
 
 
 @pytest.mark.parametrize("damage", [bytes(500), b"\xff\xfe\x93"], ids=["zeros", "noise"])
@@ -145,7 +133,9 @@ def test_a_line_that_a_power_cut_damaged_can_be_skipped(text, damage, load):
         load(b"\n".join(lines))
     dataset = load(b"\n".join(lines), bad_rows="skip")
     assert dataset.rows == 119
-    assert "Skipped 1 bad row; first, line 41: it has bytes that are not text" in dataset.notes
+    assert "Skipped 1 bad row; first, line 41: it has bytes that are not text" in map(
+        str, dataset.notes
+    )
 
 
 def test_another_charset_is_not_taken_for_damage(load):

@@ -148,8 +148,8 @@ def test_ids_and_free_text_are_left_out_and_gaps_are_filled(load):
     data = load("user_id,name,note,x,y\n" + "".join(rows), standardize=False)
     assert data.encoding.feature_names == ["x", "intercept"]
     assert data.source.features[3, 0] == pytest.approx(14 / 30)
-    assert "Left out, as ids or free text: 'user_id', 'name', 'note'" in data.notes
-    assert "Filled 1 missing number with the training mean, in 'x'" in data.notes
+    assert "Left out, as ids or free text: 'user_id', 'name', 'note'" in map(str, data.notes)
+    assert "Filled 1 missing number with the training mean, in 'x'" in map(str, data.notes)
 
 
 def test_labels_in_a_file_of_their_own(load, save, visits, text):

@@ -79,7 +79,7 @@ def test_a_date_that_could_be_either_needs_the_key(load):
 def test_what_only_follows_the_order_of_the_rows_is_left_out(name, cells, note, load):
     dataset = load(table(name, cells))
     assert dataset.encoding.feature_names == ["wind", "intercept"]
-    assert note in dataset.notes[2]
+    assert note in dataset.notes[2].text
     assert load(table(name, cells), numeric=name).encoding.feature_names[0] == name
 
 

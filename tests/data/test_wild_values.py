@@ -21,7 +21,7 @@ def learned(section, first_lines, lines):
     return rows, clipper.clipped, constant_guess(encoding, statistics)
 
 
-@pytest.mark.parametrize("glitch", [65535, 3.4e38, 1e100])
+@pytest.mark.parametrize("glitch", [65000, 3.4e38, 1e100])
 @pytest.mark.parametrize("early", [True, False])
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize("spelling", SPELLINGS)

@@ -40,7 +40,7 @@ def test_each_example_is_ready_to_run_as_are_its_suggested_settings(peergrad, na
     for settings in ([], re.findall(r"--set (\S+)", path.read_text())):
         experiment = prepare(load_scenario(path, settings))
         assert len(experiment.trial(0).faults) == len(experiment.scenario.faults)
-        assert not any(note.startswith("warning") for note in experiment.notes)
+        assert not any(note.is_warning for note in experiment.notes)
 
 
 def test_the_default_example_is_the_default_run(peergrad):

@@ -130,14 +130,14 @@ def test_owners_decide_the_nodes_and_the_largest_shortens_the_step(rows):
 def test_asymmetric_weights_change_the_default_algorithm():
     experiment = prepared("graph.kind=star graph.weights=uniform algorithm.missing=stale")
     assert experiment.scenario.algorithm.name == "diffusion"
-    assert any("not symmetric" in note for note in experiment.notes)
+    assert any("not symmetric" in note.text for note in experiment.notes)
     assert prepared("graph.weights=uniform").scenario.algorithm.name == "flow-diffusion"
 
 
 def test_warnings_become_notes():
     exact = "algorithm.name=exact-diffusion "
-    assert not any("warning" in note for note in prepared(exact).notes)
-    notes = "\n".join(prepared(exact + "faults.0.kind=cut faults.0.start=6000").notes)
+    assert not any(note.is_warning for note in prepared(exact).notes)
+    notes = "\n".join(map(str, prepared(exact + "faults.0.kind=cut faults.0.start=6000").notes))
     assert "needs reliable links" in notes
     assert "faults.0 (cut) starts in round 6000" in notes
 

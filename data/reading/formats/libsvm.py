@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from peergrad.base.errors import InputError
+from peergrad.base.notes import note
 from peergrad.data.limits import MAX_CELLS, MAX_FEATURES, MAX_MAGNITUDE
 from peergrad.data.reading.cells import BadRows
 from peergrad.data.reading.formats.base import DataFile, DataFormat
@@ -82,7 +83,7 @@ def _read_libsvm(origin: str, lines: Iterable[str], skip: int | None, bad: BadRo
     rows = numbered_rows(lines, skip or 0)
     block = list(islice(rows, BLOCK_LINES))
     while skip is None and block and block[0][1][0].isalpha() and not _ROW.match(block[0][1]):
-        notes.append(f"Passed over line {block.pop(0)[0]}, as a title")
+        notes.append(note("titles", f"Passed over line {block.pop(0)[0]}, as a title"))
     if not block:
         raise InputError(f"{origin} has no rows.")
     labelled = 2 * sum(has_label(row) for _, row in block) >= len(block)

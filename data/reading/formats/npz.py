@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from peergrad.base.errors import InputError
+from peergrad.base.notes import note
 from peergrad.data import limits
 from peergrad.data.reading import files
 from peergrad.data.reading.formats.base import DataFile, DataFormat
@@ -52,7 +53,7 @@ def _read_npz(origin: str, path: Path) -> Rows:
     if targets is None:
         fitting = [key for key, array in arrays.items() if array.shape == features.shape[:1]]
         targets = arrays.pop(fitting[0]) if len(fitting) == 1 else None
-    notes = [f"Did not use the arrays {listed(list(arrays))}"] if arrays else []
+    notes = [note("arrays", f"Did not use the arrays {listed([*arrays])}")] if arrays else []
     return replace(read_memory(features, targets, origin), notes=notes)
 
 

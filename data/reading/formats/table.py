@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from peergrad.base.notes import note
 from peergrad.base.text import counted
 from peergrad.data import limits
 from peergrad.data.reading.cells import BadRows, columns_of
@@ -64,9 +65,12 @@ def read_records(
             yield row
 
     columns, names = columns_of(origin, cells(), layout.decimal), layout.names
-    notes = [f"Passed over {counted(layout.titles, 'title line')}"] * bool(layout.titles)
-    notes += ["Read commas as decimal marks"] * (layout.decimal == ",")
-    notes += [f"Matched the columns at {counted(len(headers), 'later header')}"] * bool(headers)
+    said = [
+        (layout.titles, "titles", f"Passed over {counted(layout.titles, 'title line')}"),
+        (layout.decimal == ",", "decimal-comma", "Read commas as decimal marks"),
+        (headers, "headers", f"Matched the columns at {counted(len(headers), 'later header')}"),
+    ]
+    notes = [note(code, text) for applies, code, text in said if applies]
     notes += bad.notes(len(line_of_row))
     while len(columns) > 1 and not (names and names[-1].strip()) and columns[-1].missing.all():
         columns.pop()  # rows that end in a separator
@@ -84,5 +88,5 @@ def _without_summary_row(rows: Rows) -> Rows:
         return rows
     if last < 2 or (first.codes == first.codes[last]).sum() > 1:
         return rows
-    note = f"Left out the last row, {first.text(last)!r}, as a summary of the others"
-    return replace(rows.take(np.arange(last)), notes=[*rows.notes, note])
+    text = f"Left out the last row, {first.text(last)!r}, as a summary of the others"
+    return replace(rows.take(np.arange(last)), notes=[*rows.notes, note("summary-row", text)])

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from peergrad.base.errors import InputError
+from peergrad.base.notes import note
 from peergrad.base.text import printable
 from peergrad.data import limits
 from peergrad.data.reading.dialect import SAMPLE_LINES, Line
@@ -92,10 +93,10 @@ def _read_book(file: DataFile, book: Any) -> Rows:
     rows = read_records(file.origin, rest, layout, file.bad_rows, "row")
     if len(book.worksheets) == 1 or file.hints.sheet is not None:
         return rows
-    note = (
+    text = (
         f"Read sheet {quoted(sheet.title)} of {listed(book.sheetnames)}; data.sheet picks another"
     )
-    return replace(rows, notes=[note, *rows.notes])
+    return replace(rows, notes=[note("sheet", text), *rows.notes])
 
 
 def _sheet(file: DataFile, sheets: list[Any]) -> Any:
