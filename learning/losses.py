@@ -150,3 +150,5 @@ LOSSES: dict[str, type[Loss]] = {
     "block-squared": BlockSquared,
     "softmax": Softmax,
 }
+#: The largest length of the slope, for the losses that have one.
+SLOPE_BOUNDS = {"logistic": 1.0, "hinge": 1.0, "softmax": math.sqrt(2)}

@@ -1,7 +1,7 @@
 """What the nodes learn: a loss of a model's scores, plus a penalty, perhaps within a ball.
 
-The penalty is ρ/2 ‖w − centre‖² + l1 ‖w − centre‖₁. `gradient` covers the smooth terms, and `prox`
-the ℓ₁ term and the ball.
+The penalty is ρ/2 ‖w − centre‖² + l1 ‖w − centre‖₁, and the ball has the same centre. `gradient`
+covers the smooth terms, and `prox` the ℓ₁ term and the ball.
 """
 
 import math
@@ -15,10 +15,11 @@ import numpy as np
 from peergrad.base.arrays import Array, Matrix
 from peergrad.base.errors import InputError
 from peergrad.base.records import record
-from peergrad.learning.losses import LOSSES, Loss, Weighted
+from peergrad.learning.losses import LOSSES, SLOPE_BOUNDS, Loss, Weighted
 from peergrad.learning.plugins import Plugin
 
 GUESSED_WEIGHT = 50.0  # of a class that has yet to be counted: a share of 1%
+FLATNESS = 16  # near the optimum, a classifier's loss bends about so much less than its bound
 Precision = Literal["float64", "float32"]
 
 
@@ -61,7 +62,7 @@ class Model(ABC):
     classes: int = 0  # set for a multiclass loss only
     rows_per_sample: int = 1  # the rows of a block are summed; samples are averaged
     l1: float = field(default=0.0, kw_only=True)
-    radius: float | None = field(default=None, kw_only=True)  # of a ball around 0
+    radius: float | None = field(default=None, kw_only=True)  # of a ball around the centre
     class_weights: tuple[float, ...] = field(default=(), kw_only=True)
     #: Too few rows of each class to balance them by. Each agent counts on: see `ClassTally`.
     counted_from: tuple[int, ...] = field(default=(), kw_only=True)
@@ -134,14 +135,15 @@ class Model(ABC):
     def prox(self, w: Array, mu: float | Array) -> Array:
         """argmin_v l1 ‖v − centre‖₁ + ‖v − w‖²/(2μ) within the ball. `mu` may be (..., 1).
 
-        Shrinking and then projecting is exact, since a model with a ball has its centre at 0.
+        Shrinking and then projecting is exact, since both are towards the centre.
         """
         if self.l1:
             reach = mu * self.l1
             w = w - np.clip(self.off_centre(w), -reach, reach)
         if self.radius is not None:
-            norms = np.sqrt(np.vecdot(w, w))[..., None]
-            w = w * (self.radius / np.maximum(norms, self.radius))
+            offset = self.off_centre(w)
+            norms = np.sqrt(np.vecdot(offset, offset))[..., None]
+            w = w - offset + offset * (self.radius / np.maximum(norms, self.radius))
         return w
 
     def value(self, w: Array, samples: Samples) -> Array:
@@ -167,6 +169,10 @@ class Model(ABC):
         gradient = self.loss_gradient(w, samples, weight)
         if self.rho:
             gradient += self.rho * self.off_centre(w)
+        return gradient
+
+    def preconditioned(self, gradient: Array) -> Array:
+        """The direction that a step takes for this gradient."""
         return gradient
 
     def caps(self, features: Array, step: float | Array) -> Array:
@@ -214,6 +220,8 @@ class LinearModel(Model):
 
     #: What the last weight starts at and is shrunk towards. With NaN it starts at 0, and is free.
     intercept_centre: float = 0.0
+    #: P, (M, M), which follows from the rows. See `preconditioning`.
+    preconditioner: Array | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     takes_sparse = True
 
@@ -271,7 +279,7 @@ class LinearModel(Model):
         # An agent's usual step. Arithmetic on a scalar is ten times cheaper than on an array.
         row = features[0]
         slope = self.loss.slope(row.dot(w), targets[0])
-        if step is not None and (reach := step * self.loss.smoothness * row.dot(row)) > 1:
+        if step is not None and (reach := step * self.bend * self.preconditioned(row).dot(row)) > 1:
             slope = slope / reach
         gradient: Array = row * slope
         gradient += self.rho * self.off_centre(w)
@@ -282,10 +290,21 @@ class LinearModel(Model):
         plain = isinstance(self.loss_name, str) and not self.class_weights
         return plain and not (self.classes or self.rows_per_sample > 1)
 
+    @cached_property
+    def bend(self) -> float:
+        """c, the loss's curvature as steps reckon with it. A bounded slope forgives a long step."""
+        flat = self.preconditioner is not None and self.loss_name in SLOPE_BOUNDS
+        return self.loss.smoothness / (FLATNESS if flat else 1)
+
+    def preconditioned(self, gradient: Array) -> Array:
+        if self.preconditioner is None:
+            return gradient
+        return (gradient.reshape(-1, self.features) @ self.preconditioner).reshape(gradient.shape)
+
     def caps(self, features: Array, step: float | Array) -> Array:
-        """min(1, 1/(μ c ‖h‖²)) for each row: a long row may reach its own fit, but not pass it."""
-        squares = np.vecdot(features, features)
+        """min(1, 1/(μ c hᵀPh)) for each row: a long row may reach its own fit, but not pass it."""
+        squares = np.vecdot(features, self.preconditioned(features))
         if (rows := self.rows_per_sample) > 1:
             by_sample = squares.reshape(*squares.shape[:-1], -1, rows).sum(axis=-1)
             squares = by_sample.repeat(rows, axis=-1)
-        return np.asarray(1.0 / np.maximum(step * self.loss.smoothness * squares, 1.0))
+        return np.asarray(1.0 / np.maximum(step * self.bend * squares, 1.0))

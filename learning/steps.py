@@ -1,7 +1,7 @@
 """Step sizes, and the running average that goes with them."""
 
 import math
-from dataclasses import field
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ NEURAL_MOMENTUM = 0.9
 class StepRule:
     """μ_i = max(floor, mu / (i + offset)^power), times (1 + cos(π (i − 1)/T))/2 if T is set.
 
-    Every named rule is a case of this one.
+    With a `ridge`, 1/μ_i grows by `ridge` · i. Every named rule is a case of this one.
     """
 
     mu: float
@@ -28,15 +28,17 @@ class StepRule:
     # Embedded agents compare the repr with that of any release.
     cosine_rounds: int = field(default=0, repr=False)  # T
     momentum: float = field(default=0.0, repr=False)  # see `next_momentum`
+    ridge: float = field(default=0.0, repr=False)
 
     def __call__(self, round_: float) -> float:
         size = self.mu / math.pow(round_ + self.offset, self.power)
+        size /= 1 + self.ridge * round_ * size
         if rounds := self.cosine_rounds:  # as a sine, it keeps its digits to the end
             return size * math.sin(math.pi / 2 * max(rounds + 1 - round_, 1) / rounds) ** 2
         return size if size > self.floor else self.floor
 
     def sizes(self, rounds: Ints) -> Array:
-        if self.cosine_rounds:
+        if self.cosine_rounds or self.ridge:
             return np.array([self(round_) for round_ in rounds.tolist()])
         return np.maximum(self.floor, self.mu / (rounds + float(self.offset)) ** self.power)
 
@@ -52,6 +54,14 @@ def auto_step(rho: float, bound: float, average: bool = True, endless: bool = Fa
     if rho > 0:
         return StepRule(1 / rho, bound / rho, 1.0, floor, average)
     return StepRule(10 / bound, 100.0, 0.5, floor, average)
+
+
+def preconditioned_step(ridge: float, bound: float) -> StepRule:
+    """1/(ρ′ i + L √(1 + i/100)), where ρ′ is the least curvature that P leaves of the penalty's.
+
+    ρ′ is mostly tiny, and a step that hardly fell would stay noisy, and its cap would bias it.
+    """
+    return replace(auto_step(0.0, bound), ridge=ridge)
 
 
 def next_momentum(momentum: Array, beta: float, moved: Array, mu: float | Array) -> Array:

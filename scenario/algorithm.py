@@ -177,6 +177,7 @@ class AlgorithmSection(Section):
     floor: float | None = Field(None, ge=0)
     momentum: float | None = Field(None, ge=0, lt=1)
     average: bool | None = None
+    precondition: bool | None = None
     initial: str = Field("zero", min_length=1)
     clock: Literal["shared", "own"] = "shared"
     local_steps: int = Field(1, ge=1, le=1_000_000)

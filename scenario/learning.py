@@ -18,9 +18,10 @@ from peergrad.graphs.network import Network
 from peergrad.learning.algorithms import ALGORITHMS, traits_of
 from peergrad.learning.algorithms.base import Algorithm
 from peergrad.learning.config import ENDLESS, LearningConfig, Option
-from peergrad.learning.losses import LOSSES, Loss, Task, best_score, unweighted
+from peergrad.learning.losses import LOSSES, SLOPE_BOUNDS, Loss, Task, best_score, unweighted
 from peergrad.learning.model import LinearModel, Model, Precision
 from peergrad.learning.plugins import Plugin
+from peergrad.learning.preconditioning import MAX_FEATURES, preconditioner
 from peergrad.learning.samples import FULL, Feed, Source, Table
 from peergrad.learning.steps import (
     FLOOR_OF_ENDLESS_RUNS,
@@ -28,6 +29,7 @@ from peergrad.learning.steps import (
     StepRule,
     auto_step,
     curvature_bound,
+    preconditioned_step,
 )
 from peergrad.scenario import Scenario
 from peergrad.scenario.algorithm import (
@@ -44,7 +46,7 @@ from peergrad.scenario.algorithm import (
 )
 from peergrad.scenario.model import check_single_rows, neural_mu, of_kind, with_class_weights
 
-DEFAULT_RHO = 0.01
+STREAM_RHO = 0.01  # the default where rows cannot be counted
 STEADY_SHARE = 0.4  # of a network's peak step, where the step never decays
 MIN_RHO = 1e-100  # above 0: the auto step divides by it
 MAX_STEP_NUMBERS = 100_000_000  # in the samples of one node's step
@@ -52,9 +54,6 @@ MAX_STEP_NUMBERS = 100_000_000  # in the samples of one node's step
 _LOSS_OF_TASK = {"binary": "logistic", "multiclass": "softmax", "regression": "squared"}
 DRAWN_SAMPLES = 4096
 DRAWN_NUMBERS = 4_000_000
-
-#: The largest length of the slope, for the losses that have one.
-_SLOPE_BOUNDS = {"logistic": 1.0, "hinge": 1.0, "softmax": math.sqrt(2)}
 
 
 def task_of(scenario: Scenario) -> Task | None:
@@ -87,6 +86,7 @@ def learning_config(
     endless: bool = False,
     largest_share: float = 1.0,
     poster_radius: float | None = None,
+    table: Table | None = None,
     label_mean: float | None = None,
     label: Label | None = None,
     intercept: bool = False,
@@ -95,13 +95,13 @@ def learning_config(
     """Fill in the defaults, and refuse what cannot run.
 
     `symmetric` is about the combination weights. An `endless` run has no last round, and its auto
-    step has a floor. `poster_radius` is the value for `dual_radius = "poster"`. `label_mean`
-    is given for a regression with an intercept: NaN, if nobody knows it. `described` gives
-    the last three.
+    step has a floor. `poster_radius` is the value for `dual_radius = "poster"`. `table` has all
+    nodes' rows, if they are known. `label_mean` is given for a regression with an intercept: NaN,
+    if nobody knows it. `described` gives the last three.
     """
     keys = scenario.algorithm
-    linear = build_model(scenario, task, features, classes, rows_per_sample, label, endless)
-    if label_mean is not None and linear.radius is None:
+    linear = build_model(scenario, task, features, classes, rows_per_sample, label, endless, table)
+    if label_mean is not None:
         centre = label_mean if math.isnan(label_mean) else best_score(linear.loss, label_mean)
         linear = replace(linear, intercept_centre=centre)
     linear = replace(linear, precision=_precision(scenario, linear, symmetric))
@@ -121,13 +121,22 @@ def learning_config(
             f"One step would read {numbers:,} numbers, over the limit of {MAX_STEP_NUMBERS:,}. "
             "Lower data.batch_size or algorithm.window."
         )
-    bound = largest_share * curvature_bound(model.rho, model.loss.smoothness, mean_square_norm)
+    bound = curvature_bound(model.rho, model.loss.smoothness, mean_square_norm)
     if not 0 < bound < math.inf:
         raise InputError("The features are all zero, or too large to square. Check the data.")
+    obstacle = _why_no_preconditioner(model, _algorithm(model, name, options), table)
+    if keys.precondition and obstacle:
+        raise InputError(f"algorithm.precondition does not work with {obstacle}. Remove it.")
     if model is linear:
         # A heavy row is rare, and a batch thins it out.
-        bound *= max(model.heaviest / (batch_size or math.inf), 1.0) ** 0.5
-        step = _step_rule(keys, model.rho, bound, scenario.rounds, endless)
+        heavy = max(model.heaviest / (batch_size or math.inf), 1.0) ** 0.5
+        wanted = keys.step_name == "auto" if keys.precondition is None else keys.precondition
+        if table and wanted and not obstacle:
+            model, ridge, bound = _preconditioned(linear, table)
+            auto = preconditioned_step(ridge, bound := largest_share * bound * heavy)
+        else:
+            auto = auto_step(model.rho, bound := largest_share * bound * heavy, endless=endless)
+        step = _step_rule(keys, auto, bound, scenario.rounds)
         capped = keys.step_name == "auto" and batch_size != FULL
         step = replace(step, capped=capped, momentum=keys.momentum or 0.0)
     else:
@@ -154,11 +163,38 @@ def learning_config(
     return config
 
 
+def _why_no_preconditioner(model: Model, algorithm: Algorithm, table: Table | None) -> str | None:
+    obstacles = {
+        "generated or private data": table is None,
+        "a model that is not linear": not isinstance(model, LinearModel),
+        f"over {MAX_FEATURES} features": model.features > MAX_FEATURES,
+        "model.l1 or model.radius": model.needs_prox,
+        "an algorithm that needs the plain gradient, as one with a radius does": (
+            algorithm.needs_plain_gradient
+        ),
+    }
+    return next((words for words, holds in obstacles.items() if holds), None)
+
+
+def _preconditioned(model: LinearModel, table: Table) -> tuple[LinearModel, float, float]:
+    """The model with P; the penalty's least curvature under P; and L."""
+    smoothness = model.loss.smoothness
+    matrix, mean_square_norm = preconditioner(table, model.rho / smoothness)
+    model = replace(model, preconditioner=matrix)
+    least, most = model.rho * np.linalg.eigvalsh(matrix)[[0, -1]].clip(0)
+    # Under P the whole risk bends by `smoothness` at most, which a large batch must still bear.
+    bound = max(curvature_bound(most, model.bend, mean_square_norm), smoothness)
+    return model, float(least), float(bound)
+
+
+def _algorithm(model: Model, name: str | Plugin, options: dict[str, Option]) -> Algorithm:
+    return LearningConfig(model, name, StepRule(1.0), 1, options).algorithm
+
+
 def _precision(scenario: Scenario, linear: LinearModel, symmetric: bool) -> Precision:
     if scenario.model.precision or scenario.model.is_linear:
         return scenario.model.precision or "float64"
-    name, options = algorithm_choice(scenario, linear, symmetric)
-    algorithm = LearningConfig(linear, name, StepRule(1.0), 1, options).algorithm
+    algorithm = _algorithm(linear, *algorithm_choice(scenario, linear, symmetric))
     return "float64" if algorithm.needs_float64 else "float32"
 
 
@@ -190,6 +226,7 @@ def build_model(
     rows_per_sample: int,
     label: Label | None = None,
     streamed: bool = False,
+    table: Table | None = None,
 ) -> LinearModel:
     is_signal = scenario.data.source == "linear-signal"
     loss = scenario.model.loss or ("block-squared" if is_signal else _LOSS_OF_TASK[task])
@@ -200,7 +237,8 @@ def build_model(
         )
     rho = scenario.model.rho
     if rho is None:
-        rho = 0.0 if is_signal or not scenario.model.is_linear else DEFAULT_RHO
+        usual = 1 / len(table.targets) if table else STREAM_RHO
+        rho = 0.0 if is_signal or not scenario.model.is_linear else usual
     if 0 < rho < MIN_RHO:
         raise InputError(f"model.rho must be 0, or at least {MIN_RHO:g}.")
     name = read_plugin("model.loss", loss) if is_plugin(loss) else loss
@@ -239,6 +277,8 @@ def resolved_keys(scenario: Scenario, config: LearningConfig) -> dict[str, Any]:
     elif keys.step_name != "auto":
         filled["mu"] = (keys.mu or 1.0) if keys.step_name == "horizon" else step.mu
     filled["average"], filled["wire"] = step.average, keys.wire or config.model.precision
+    if isinstance(config.model, LinearModel) and config.model.preconditioner is not None:
+        filled["precondition"] = True
     algorithm = filled | keys.model_dump(exclude_none=True)
     algorithm |= {key: value for key, value in config.options.items() if key not in algorithm}
     model = {"loss": scenario.model.loss or config.model.loss_name, "rho": config.model.rho}
@@ -246,15 +286,12 @@ def resolved_keys(scenario: Scenario, config: LearningConfig) -> dict[str, Any]:
     return {"model": model, "algorithm": algorithm}
 
 
-def _step_rule(
-    keys: AlgorithmSection, rho: float, bound: float, rounds: int, endless: bool
-) -> StepRule:
+def _step_rule(keys: AlgorithmSection, auto: StepRule, bound: float, rounds: int) -> StepRule:
     average = keys.step_name == "auto" if keys.average is None else keys.average
     match keys.step_name:
         case "auto":
-            rule = auto_step(rho, bound, average, endless)
-            floor = rule.floor if keys.floor is None else keys.floor
-            return StepRule(rule.mu, rule.offset, rule.power, floor, average)
+            floor = auto.floor if keys.floor is None else keys.floor
+            return replace(auto, floor=floor, average=average)
         case "inverse":
             power = 1.0 if keys.power is None else keys.power
             return StepRule(keys.mu or 1.0, keys.offset or 0.0, power, keys.floor or 0.0, average)
@@ -278,7 +315,7 @@ def _neural_step(keys: AlgorithmSection, mu: float, rounds: int, endless: bool) 
     if keys.mu is None and keys.step_name in ("constant", "cosine"):
         keys = keys.model_copy(update={"mu": mu if keys.step == "cosine" else STEADY_SHARE * mu})
     momentum = NEURAL_MOMENTUM * auto if keys.momentum is None else keys.momentum
-    return replace(_step_rule(keys, 0.0, 1.0, rounds, endless), momentum=momentum)
+    return replace(_step_rule(keys, StepRule(mu), 1.0, rounds), momentum=momentum)
 
 
 def poster_radius(network: Network, gradient_bound: float) -> float:
@@ -296,7 +333,7 @@ def poster_radius(network: Network, gradient_bound: float) -> float:
 
 def gradient_bound(model: LinearModel, source: Source, radius: float | None, seed: int) -> float:
     """ℓ = max over samples of ‖H‖ · (the slope's bound), plus ρ · radius."""
-    slope: float | Array | None = _SLOPE_BOUNDS.get(str(model.loss_name))
+    slope: float | Array | None = SLOPE_BOUNDS.get(str(model.loss_name))
     if radius is None and (slope is None or model.rho > 0):
         raise InputError(
             'algorithm.dual_radius = "poster" needs algorithm.radius too: this loss has a '

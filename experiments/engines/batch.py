@@ -120,7 +120,8 @@ class Batch:
 
     def restore(self, round_: int, state: dict[str, Any]) -> None:
         self.round, self._played[...] = round_, np.nan
-        self._learner.restore({k: v for k, v in state.items() if k.startswith(("node.", "link."))})
+        of_nodes = ("node.", "link.", "fault.")
+        self._learner.restore({k: v for k, v in state.items() if k.startswith(of_nodes)})
         self._transport.restore(state)
         for name, values in self.baselines.state().items():
             values[...] = state[name]

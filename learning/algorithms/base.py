@@ -85,7 +85,7 @@ class Tick:
     _momentum: Array | None = None
 
     def gradient(self, w: Array) -> Array:
-        """The stochastic gradient at `w`, with `algorithm.momentum` if that is set.
+        """The stochastic gradient at `w`, with `algorithm.precondition` and `momentum` if set.
 
         It is zero while a node's stream has nothing new.
         """
@@ -98,6 +98,7 @@ class Tick:
             own_step = None if step is None else share * step
             gradient = self._model.gradient(w, self._samples, own_step)
             gradient = like(gradient, share) * gradient
+        gradient = self._model.preconditioned(gradient)
         return gradient if self._momentum is None else gradient + self._momentum
 
     def prox(self, w: Array, mu: float | Array | None = None) -> Array:
@@ -208,6 +209,11 @@ class Algorithm(ABC):
     @property
     def needs_smooth_model(self) -> bool:
         """Refuse `model.l1` and `model.radius`."""
+        return False
+
+    @property
+    def needs_plain_gradient(self) -> bool:
+        """No `algorithm.precondition`: a projection of its own would then lead elsewhere."""
         return False
 
     @property

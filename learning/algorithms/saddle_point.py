@@ -65,6 +65,10 @@ class SaddlePoint(Algorithm):
             if radius is not None and radius <= 0:
                 raise InputError(f"algorithm.{key} must be above 0.")
 
+    @property
+    def needs_plain_gradient(self) -> bool:
+        return self.radius is not None or self.dual_radius is not None
+
     def adapt(self, node: Node, links: Links, tick: Tick) -> None:
         node.gradient = tick.gradient(node.w)
 

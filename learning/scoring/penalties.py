@@ -51,10 +51,10 @@ def within_ball(model: LinearModel, solve: Callable[[LinearModel], Array]) -> Ar
         return solve(replace(model, rho=model.rho + multiplier, radius=None))
 
     def spare(log_multiplier: float) -> float:
-        length = float(np.linalg.norm(under(np.exp(log_multiplier))))
+        length = float(np.linalg.norm(model.off_centre(under(np.exp(log_multiplier)))))
         return (radius - length) / (radius + length)
 
-    if np.linalg.norm(free := under(0.0)) <= radius:
+    if np.linalg.norm(model.off_centre(free := under(0.0))) <= radius:
         return free
     low = high = 0.0
     while spare(high) < 0:

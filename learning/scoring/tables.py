@@ -100,6 +100,8 @@ class TableObjective(Objective):
 
     def _curvature(self) -> Curvature | str:
         risk, model = self._risk, self.model
+        if model.preconditioner is not None:
+            return "the theory is for plain gradients, and algorithm.precondition is on"
         scores, targets = risk.scores(self.optimum), risk.table.targets
         if type(model.loss) is Hinge or self._has_kinks(scores):
             name = "the hinge loss" if type(model.loss) is Hinge else "this loss"

@@ -45,6 +45,7 @@ class Neuron(Model):
 def experiment_of(engine, **keys):
     keys |= {"engine": engine, "rounds": 150, "graph.nodes": 4}
     keys |= {"data.source": "breast-cancer", "data.test": 0.25}
+    keys |= {"model.rho": 0.01, "algorithm.precondition": False}  # so that the step suits it
     linear = prepare(scenario_from({}).with_values(keys))
     model = Neuron("logistic", 0.01, linear.dataset.features)
     start = replace(linear._start, model=model)

@@ -111,7 +111,7 @@ def test_an_endless_config_needs_no_data_and_has_a_floor():
 )
 def test_the_label_decides_the_loss(rows, label, loss):
     model = prepared(rows + f"data.label={label}").scenario.model
-    assert (model.loss, model.rho) == (loss, 0.01)
+    assert (model.loss, model.rho) == (loss, 1 / 60)
 
 
 def test_defaults_of_the_posters_two_uses():
@@ -121,10 +121,10 @@ def test_defaults_of_the_posters_two_uses():
 
 
 def test_owners_decide_the_nodes_and_the_largest_shortens_the_step(rows):
-    experiment = prepared(rows + "data.split=column data.by=site")
+    experiment = prepared(rows + "data.split=column data.by=site algorithm.precondition=false")
     assert experiment.scenario.graph.nodes == 3
-    bound = 0.01 + np.mean(np.sum(experiment.dataset.source.features**2, axis=1))
-    assert experiment.config.step(1) == pytest.approx(1 / (0.01 + 2 * bound))
+    bound = 1 / 60 + np.mean(np.sum(experiment.dataset.source.features**2, axis=1))
+    assert experiment.config.step(1) == pytest.approx(1 / (1 / 60 + 2 * bound))
 
 
 def test_asymmetric_weights_change_the_default_algorithm():
@@ -207,7 +207,7 @@ def test_the_posters_radius_follows_its_formula(graph, task):
 
     norms = np.linalg.norm(dataset.source.features, axis=1)
     slopes = 1 if task == "binary" else np.abs(dataset.source.targets) + 2 * norms
-    ell, nodes = np.max(norms * slopes) + 0.01 * 2, len(graph)
+    ell, nodes = np.max(norms * slopes) + 2 / 36, len(graph)
     singular = np.linalg.svd(nx.incidence_matrix(graph, oriented=True).toarray())[1]
     first = math.sqrt(nodes / len(graph.edges)) * ell / singular[singular > 1e-9].min()
     expected = max(first, nx.diameter(graph) * nodes * ell + 1)
@@ -220,7 +220,7 @@ def test_the_posters_radius_on_sparse_rows(tmp_path):
         f"data.source={path} graph.nodes=2 model.loss=hinge "
         "algorithm.name=saddle-point algorithm.dual_radius=poster"
     )
-    ell = math.sqrt(3 + 1) + 0.01 * 10  # three ones and the intercept; the radius is 1/√ρ
+    ell = math.sqrt(3 + 1) + math.sqrt(8) / 8  # three ones and the intercept; the radius is 1/√ρ
     assert experiment.config.options["dual_radius"] == pytest.approx(1 * 2 * ell + 1)
 
 
