@@ -22,6 +22,7 @@ from peergrad.data.encoding.missing import trusting
 from peergrad.data.encoding.statistics import summarize
 from peergrad.data.holdout import hold_out
 from peergrad.data.reading import files
+from peergrad.data.reading.cells import SKIP
 from peergrad.data.reading.formats import idx, read_rows
 from peergrad.data.reading.formats.base import DataFile
 from peergrad.data.reading.layout import Hints
@@ -34,11 +35,14 @@ from peergrad.data.reading.rows import (
     folded,
     listed,
     natural_order,
+    same_names,
     unique_names,
 )
 from peergrad.data.section import MEMORY, NAMED_SETS, NEEDS_OWNERS, DataSection
 from peergrad.learning.losses import Task
 from peergrad.learning.samples import Table
+
+MAX_BAD_SHARE = 0.1  # of an agent's rows; past it, something other than single rows is wrong
 
 
 def load_data(section: DataSection, task: Task | None, seed: int) -> Dataset:
@@ -216,6 +220,21 @@ def read_file(section: DataSection, path: Path) -> Rows:
     return with_columns(section, read_rows(path, section.hints, section.format))
 
 
+def read_own(section: DataSection, path: Path) -> tuple[Rows, int]:
+    """The rows that an agent learns from in its own file, and how many bad ones were skipped."""
+    skipping = section.model_copy(update={"bad_rows": section.bad_rows or "skip"})
+    rows = read_rows(path, replace(skipping.hints, lenient=not section.bad_rows), section.format)
+    rows = labelled_rows(skipping, with_columns(section, rows))
+    bad = [each for each in rows.notes if each.code == "bad-rows"]
+    count = sum(each.fields["count"] for each in bad)
+    if not section.bad_rows and count > max(1, MAX_BAD_SHARE * len(rows)):
+        raise InputError(
+            f"{rows.origin} has {count:,} bad rows beside {len(rows):,} good ones. "
+            f"The first, {bad[0].fields['first']}.\nFix them, or {SKIP}."
+        )
+    return rows, count
+
+
 def with_columns(section: DataSection, rows: Rows) -> Rows:
     """Apply data.columns: the names of a table without a header, or those to take from one."""
     names = unique_names(section.declared_columns)
@@ -225,14 +244,13 @@ def with_columns(section: DataSection, rows: Rows) -> Rows:
     given = dict(rows.columns)
     apart = {} if rows.label is None else {rows.label: given.pop(rows.label)}
     if rows.named:
-        by_name = {folded(name): column for name, column in given.items()}
-        names = [name for name in names if name not in apart]
-        if absent := [name for name in names if folded(name) not in by_name]:
+        found = same_names(names := [name for name in names if name not in apart], given)
+        if absent := [name for name in names if name not in found]:
             raise InputError(
                 f"{rows.origin} lacks {listed(absent)}, of the columns in data.columns.\n"
                 f"Its header has {listed(list(given), 20)}."
             )
-        return replace(rows, columns={name: by_name[folded(name)] for name in names} | apart)
+        return replace(rows, columns={name: given[found[name]] for name in names} | apart)
     if not section.columns and len(given) == len(names) + 1 and section.label is None:
         names = unique_names([*names, LABEL])
     if len(names) != len(given):

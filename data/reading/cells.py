@@ -42,7 +42,8 @@ class BadRows:
             raise InputError(f"{self._origin} has no good row. The first, {self.first}.")
         many = self.count > kept / 10
         text = f"{'skipped' if many else 'Skipped'} {counted(self.count, 'bad row')}"
-        return [Note("bad-rows", f"{text}; first, {self.first}", {"count": self.count}, many)]
+        fields = {"count": self.count, "first": self.first}
+        return [Note("bad-rows", f"{text}; first, {self.first}", fields, many)]
 
 
 def columns_of(origin: str, rows: Iterable[Cells], decimal: Decimal = ".") -> list[Column]:

@@ -29,6 +29,7 @@ PLACEHOLDERS = frozenset({"none", "missing", "-", "--", "–", "—", "."})
 _WIDE = re.compile("[\u3000\uff00-\uffef]+")
 _CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\0\u200b]")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥]$")
+_NUMBERED = re.compile(r" \(\d+\)$")
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:[,'’\s]\d{3})+(?:\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[.'’\s]\d{3})+(?:,\d*)?"),
@@ -280,10 +281,10 @@ class Rows:
         if not self.is_table and (key not in ("label", "categorical") or not names):
             kind = "is sparse" if self.images is None else "holds images"
             raise InputError(f"data.{key} does not apply: {self.origin} {kind}, not a table.")
-        if isinstance(wanted, str):
-            for name in names:
-                if folded(name) == folded(wanted):
-                    return name
+        if isinstance(wanted, str) and wanted in self.columns:
+            return wanted
+        if isinstance(wanted, str) and (found := same_names([wanted], names)):
+            return found[wanted]
         if str(wanted).removeprefix("-").isdecimal() and -len(names) <= int(wanted) < len(names):
             return names[int(wanted)]
         known = f"Its columns are {listed(names, 20)}" if self.named else "It has no header"
@@ -310,6 +311,40 @@ def unique_names(names: Sequence[str]) -> list[str]:
         taken.add(folded(name))
         result.append(name)
     return result
+
+
+def same_names(wanted: Iterable[str], given: Iterable[str]) -> dict[str, str]:
+    """For each wanted name, the given one that means it, if any. Both are as `unique_names` gave.
+
+    Case counts only between twins, such as T and t, which may come in either order.
+    """
+    wanted, given = list(wanted), list(given)
+    exact = _by_spelling(given) if (ours := twins(wanted)) or twins(given) else {}
+    ours = ours or (_by_spelling(wanted) if exact else {})
+    found = {name: exact[spelling] for spelling, name in ours.items() if spelling in exact}
+    taken = set(found.values())
+    rest = {folded(name): name for name in reversed(given) if name not in taken}
+    return {
+        name: match
+        for name in wanted
+        if (match := found.get(name) or rest.get(folded(name))) is not None
+    }
+
+
+def twins(names: Sequence[str]) -> dict[str, str]:
+    """The names that were numbered as they differ only in case, and their twins, by spelling."""
+    if not any(name.endswith(")") for name in names):
+        return {}
+    spellings = _by_spelling(names)
+    counts = Counter(map(folded, spellings))
+    return {key: name for key, name in spellings.items() if counts[folded(key)] > 1}
+
+
+def _by_spelling(names: Sequence[str]) -> dict[str, str]:
+    """Without those that are spelled exactly alike: only their order tells them apart."""
+    spellings = [_NUMBERED.sub("", name) for name in names]
+    counts = Counter(spellings)
+    return {key: name for key, name in zip(spellings, names, strict=True) if counts[key] == 1}
 
 
 def table(

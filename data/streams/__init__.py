@@ -15,6 +15,8 @@ from peergrad.data.streams.libsvm import LibsvmParser
 from peergrad.data.streams.objects import ObjectParser
 from peergrad.data.streams.table import TableParser
 
+__all__ = ["Names", "Parser", "parser_for"]
+
 _STREAMED = "Send a table, JSON Lines, ARFF or LIBSVM, as plain text with one row a line."
 
 

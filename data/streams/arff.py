@@ -7,15 +7,10 @@ from peergrad.base.errors import InputError
 from peergrad.data.limits import MAX_COLUMNS
 from peergrad.data.reading.cells import BadRows
 from peergrad.data.reading.formats.arff import attributes, data_records, statements
+from peergrad.data.reading.formats.arff import is_arff_heading as is_arff_heading
 from peergrad.data.reading.rows import Rows, folded, listed, quoted, unique_names
 from peergrad.data.section import DataSection
 from peergrad.data.streams.base import ORIGIN, Names, rows_of_cells
-
-_KEYWORDS = ("@relation", "@attribute", "@data")
-
-
-def is_arff_heading(lines: Sequence[str]) -> bool:
-    return all(line.lstrip()[:10].casefold().startswith(_KEYWORDS) for line in lines)
 
 
 class ArffParser:

@@ -43,6 +43,11 @@ def looks_like_arff(lines: Iterable[str]) -> bool:
     return first.casefold().startswith(("@relation", "@attribute"))
 
 
+def is_arff_heading(lines: Iterable[str]) -> bool:
+    keywords = ("@relation", "@attribute", "@data")
+    return all(line.lstrip()[:10].casefold().startswith(keywords) for line in lines)
+
+
 def statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     numbered = ((number, line.strip()) for number, line in enumerate(lines, 1))
     return ((number, line) for number, line in numbered if line and line[0] != "%")
