@@ -2,25 +2,33 @@
 
 import math
 import sys
+import threading
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from peergrad.base.errors import RunError
+from peergrad.base.files import scratch_folder
 from peergrad.base.machine import free_memory
 from peergrad.experiments.carrying_on import block_path, saved_blocks
 from peergrad.experiments.engines import Engines
 from peergrad.experiments.engines.batch import WANTED_BYTES, trial_bytes, trials_side_by_side
-from peergrad.experiments.engines.blocks import Block, run_blocks
-from peergrad.experiments.forks import CAN_FORK, in_turn
-from peergrad.results.scoring import Score
-from peergrad.results.trial import Trial
+from peergrad.experiments.engines.blocks import Block, run_block
+from peergrad.experiments.pool import CAN_FORK, Died, Pool
+from peergrad.results.folder import RunFolder
+from peergrad.results.scoring import Score, Scorer
+from peergrad.results.trial import EventLog, Trial
 
 WORTH_A_FORK = 2_000_000  # numbers, in all the updates that a further core would take over
 _NUMBERS_PER_UPDATE = 32  # what an update costs beside its weights
+
+_Task = tuple[range, int]  # a block's trials, and the round that they go on from
+_Apart = tuple[list[Score], dict[str, str]]  # with the lines to append, by the name of their file
 
 
 @dataclass
@@ -34,17 +42,45 @@ class BatchRun:
         first, folder = run.make_trial(run.numbers[0]), run.events.folder
         cores = self._cores(first)
         blocks = list(self._blocks(first, cores))
-        reached = {number: round_ for numbers, round_ in blocks for number in numbers}
-        folder.drop_metrics(
-            lambda at, trial, of: (
-                at > reached.get(trial, at) or (trial in reached and of in ("theory", "paper"))
-            )
-        )
         folder.add_metrics([])  # the header
         _ = run.scorer.objective  # solved once, for all cores
-        tasks = [partial(self._score, *block, cores) for block in blocks]
-        with threadpool_limits(1 if cores > 1 else None):
-            yield from in_turn(tasks, cores, folder, run.handle.interrupted)
+        pool = Pool(partial(self._score_apart, cores), cores - 1, run.handle.interrupted)
+        with threadpool_limits(1 if cores > 1 else None), pool:
+            for start in range(0, len(blocks), cores):
+                own, *others = blocks[start : start + cores]
+                pool.submit(others)
+                yield self._score(run, own, cores)
+                results = dict(pool.results())
+                for task in others:
+                    yield self._take(task, results[task], cores)
+
+    def _score_apart(self, cores: int, task: _Task, stop: threading.Event) -> _Apart | None:
+        """In a fork, with a folder of its own: the run's files must not depend on who is faster."""
+        run = self.run
+        run.handle.interrupted = stop
+        with scratch_folder() as path, suppress(Exception):
+            folder = RunFolder(path)
+            folder.metrics.touch()  # so that it gets no header
+            scorer = Scorer(run.make_trial(run.numbers[0]), folder)
+            scorer.objective = run.scorer.objective
+            events = EventLog(folder, run.events.command_started_at)
+            scores = self._score(replace(run, scorer=scorer, events=events), task, cores)
+            return scores, {file.name: file.read_text("utf-8") for file in path.iterdir()}
+        return None
+
+    def _take(self, task: _Task, result: _Apart | Died | None, cores: int) -> list[Score]:
+        """A task that raised is done again here, so that its error comes with its traceback."""
+        if isinstance(result, Died):
+            raise RunError(
+                "A process of the batch engine died, perhaps for lack of memory.\n"
+                "Go on with --resume. `taskset` gives it fewer cores, and so fewer processes."
+            )
+        if result is None:
+            return self._score(self.run, task, cores)
+        (scores, lines), folder = result, self.run.events.folder
+        for name, text in lines.items():
+            folder.append(folder.path / name, text)
+        return scores
 
     def _cores(self, first: Trial) -> int:
         """PyTorch has threads of its own, and hangs in a fork once it has used them."""
@@ -56,8 +92,8 @@ class BatchRun:
         room = free_memory() / (3 * max(trial_bytes(first), WANTED_BYTES))
         return max(1, int(min(self.cores, trials, work / WORTH_A_FORK, room)))
 
-    def _blocks(self, first: Trial, cores: int) -> Iterator[tuple[range, int]]:
-        """Their trials, and the round that each goes on from. The cores get equal shares."""
+    def _blocks(self, first: Trial, cores: int) -> Iterator[_Task]:
+        """The cores get equal shares."""
         numbers = self.run.numbers
         saved = saved_blocks(self.run.events.folder, first.config.rounds)
         turns = math.ceil(len(numbers) / (cores * trials_side_by_side(first)))
@@ -68,17 +104,17 @@ class BatchRun:
             yield range(start, stop), round_
             start = stop
 
-    def _score(self, numbers: range, reached: int, cores: int) -> list[Score]:
-        run, scores = self.run, list[Score]()
+    def _score(self, run: Engines, task: _Task, cores: int) -> list[Score]:
+        (numbers, reached), scores = task, list[Score]()
         # Trials share one σ, so each graph that has its own runs apart.
         for _, alike in groupby(map(run.make_trial, numbers), lambda t: t.laplacian_radius):
             block = Block(trials := list(alike), run.scorer.objective, run.events)
             if reached:
-                block.saved = self._path(trials, reached)
+                block.saved = self._path(trials, reached), self.run.events.folder
             if run.keeps_state:
                 block.save_as = self._path(trials, trials[0].config.rounds)
-            run_blocks([block], run.handle.interrupted, partial(self._show, trials, cores))
-            for trial, result in zip(block.trials, block.results, strict=False):
+            results = run_block(block, run.handle.interrupted, partial(self._show, trials, cores))
+            for trial, result in zip(trials, results, strict=False):
                 scores.append(run.scorer.score(trial, result))
                 if not scores[-1].whole:
                     return scores

@@ -1,25 +1,34 @@
 """Running a cell, in whichever process it was sent to."""
 
-import math
-import shutil
+import signal
 import threading
 import tomllib
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from peergrad.base.errors import PeergradError
 from peergrad.data.dataset import Dataset
 from peergrad.data.loading import load_data
+from peergrad.experiments.pool import Died, Pool
 from peergrad.experiments.runner import Run
-from peergrad.experiments.sweep import side_by_side
 from peergrad.results.folder import RunFolder
 from peergrad.scenario import scenario_from
 from peergrad.scenario.learning import task_of
 from peergrad.scenario.prepare import Experiment, prepare
 
 _POLL_S = 0.1
+
+
+class Job(NamedTuple):
+    number: int
+    toml: str
+    path: Path  # of the run folder to make
+
+
+#: Each job as it ends, with its error if it has one. Closing it stops the rest.
+Outcomes = Generator[tuple[Job, str | None], None, None]
 
 
 class Preparer:
@@ -39,14 +48,7 @@ class Preparer:
 
 def run_cell(toml: str, path: Path, preparer: Preparer, unwanted: Callable[[], bool]) -> str | None:
     """Make a run folder at `path`. Gives the error, if there was one before the summary."""
-    return run_cells([toml], [path], preparer, unwanted)[0]
-
-
-def run_cells(
-    tomls: Sequence[str], paths: Sequence[Path], preparer: Preparer, unwanted: Callable[[], bool]
-) -> list[str | None]:
-    """The errors of the first cell, and of those after it that could run beside it."""
-    over, runs = threading.Event(), list[Run]()
+    over = threading.Event()
 
     def stop_if_unwanted(run: Run) -> None:
         while not over.wait(_POLL_S):
@@ -54,35 +56,35 @@ def run_cells(
                 run.handle.interrupted.set()
 
     try:
-        with ExitStack() as held:
-            runs = [
-                held.enter_context(Run(experiment, RunFolder(path), cores=1))
-                for experiment, path in zip(_together(tomls, preparer), paths, strict=False)
-            ]
-            threading.Thread(target=stop_if_unwanted, args=(runs[0],), daemon=True).start()
-            if runs[1:]:
-                side_by_side.run(runs)
-            else:
-                runs[0].execute()
+        with Run(preparer.prepare(toml), RunFolder(path), cores=1) as run:
+            threading.Thread(target=stop_if_unwanted, args=(run,), daemon=True).start()
+            run.execute()
+    except PeergradError as error:
+        return str(error)
     except Exception as error:  # a user's own loss or algorithm may raise anything
-        if runs[1:]:  # only alone does it show whose error that is
-            shutil.rmtree(paths[0], ignore_errors=True)
-            return run_cells(tomls[:1], paths, preparer, unwanted)
-        if isinstance(error, PeergradError):
-            return [str(error)]
         place = traceback.extract_tb(error.__traceback__)[-1]
-        return [f"{error!r} in {Path(place.filename).name}, line {place.lineno}"]
+        return f"{error!r} in {Path(place.filename).name}, line {place.lineno}"
     finally:
         over.set()
-    return [None] * len(runs)
+    return None
 
 
-def _together(tomls: Sequence[str], preparer: Preparer) -> list[Experiment]:
-    experiments = [first := preparer.prepare(tomls[0])]
-    turns = math.ceil(len(tomls) / side_by_side.width(first)) if tomls[1:] else 1
-    with suppress(PeergradError):  # it is raised again in that cell's own turn
-        for toml in tomls[1 : math.ceil(len(tomls) / turns)]:
-            if not side_by_side.alike(first, other := preparer.prepare(toml)):
-                break
-            experiments.append(other)
-    return experiments
+def run_on_pool(jobs: Sequence[Job], processes: int) -> Outcomes:
+    with Pool[Job](f"{__name__}:_run_job", processes) as pool:
+        pool.submit(jobs)
+        for job, outcome in pool.results():
+            yield job, _cause(outcome.status) if isinstance(outcome, Died) else outcome
+
+
+_preparer = Preparer()  # of a worker
+
+
+def _run_job(job: Job, stop: threading.Event) -> str | None:
+    return run_cell(job.toml, job.path, _preparer, stop.is_set)
+
+
+def _cause(status: int) -> str:
+    if status >= 0:
+        return f"Its process ended with status {status}."
+    hint = " If memory ran out, lower --jobs." * (-status == signal.SIGKILL)
+    return f"Its process died: {signal.strsignal(-status)}.{hint}"

@@ -12,8 +12,7 @@ from typing import Any
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.files import replacing, writing
 from peergrad.base.version import VERSION
-from peergrad.experiments.sweep.cell import Preparer, run_cell
-from peergrad.experiments.sweep.pool import Job, Outcomes
+from peergrad.experiments.sweep.cell import Job, Outcomes, Preparer, run_cell
 from peergrad.results.folder import RunFolder
 
 CONNECT_TIMEOUT_S = 5

@@ -16,11 +16,11 @@ from peergrad.base.text import printable
 from peergrad.base.version import VERSION
 from peergrad.experiments.runner import fresh_folder
 from peergrad.experiments.sweep import cluster
+from peergrad.experiments.sweep.cell import Job, Outcomes, run_on_pool
 from peergrad.experiments.sweep.plan import check_cells, difference
-from peergrad.experiments.sweep.pool import Job, Outcomes, run_on_pool
 from peergrad.scenario.expect import check
 from peergrad.views.names import name_of
-from peergrad.views.sweeps import Cell, Plan, SweepFolder
+from peergrad.views.sweeps import Plan, SweepFolder
 from peergrad.views.values import Row, settings_text
 
 _KEPT = ("finished", "diverged")  # a failure may have been the machine's, and is tried again
@@ -123,7 +123,7 @@ class Workers:
         jobs = []
         for place, (sweep, n) in enumerate(lacking):
             cell, path = sweep.plan.cells[n], sweep.folder.cleared_cell(n).absolute()
-            jobs.append(Job(place, cell.scenario, path, _family(cell)))
+            jobs.append(Job(place, cell.scenario, path))
         if self._client:
             if jobs and not self._client.nthreads():
                 self.say("The scheduler has no workers yet. Waiting for them.")
@@ -153,13 +153,6 @@ class Workers:
                 console.print(printable(f"{count} {line}"))
 
             yield show
-
-
-def _family(cell: Cell) -> str | None:
-    """All of a batch cell but its step size."""
-    if cell.table.get("engine") != "batch":
-        return None
-    return repr(cell.table | {"algorithm": cell.table.get("algorithm", {}) | {"mu": None}})
 
 
 def run_sweep(plan: Plan, out: Path | None, name: str, workers: Workers) -> Sweep:

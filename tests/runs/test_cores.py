@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from peergrad.api import RunError, run
-from peergrad.experiments import batch_run, forks, runner
-from peergrad.results.folder import RunFolder
+from peergrad.experiments import batch_run, runner
+from peergrad.experiments.pool import CAN_FORK, Died, Pool
 
-pytestmark = pytest.mark.skipif(not forks.CAN_FORK, reason="runs on one core here")
+pytestmark = pytest.mark.skipif(not CAN_FORK, reason="runs on one core here")
 KEYS = {"engine": "batch", "rounds": 40, "trials": 5, "data": {"dim": 3}, "quiet": True}
 KEYS["faults"] = [{"kind": "loss", "probability": 0.3}]
 
@@ -35,24 +35,37 @@ def test_the_results_do_not_depend_on_the_cores(tmp_path, monkeypatch):
     np.testing.assert_allclose(tables[1]["value"], tables[0]["value"], rtol=1e-8)
 
 
-def results_of(tasks, tmp_path, interrupted=None):
+@pytest.mark.parametrize(
+    ("failure", "error"), [(lambda: 1 / 0, ZeroDivisionError), (lambda: os._exit(1), RunError)]
+)
+def test_a_failure_in_a_fork_ends_the_run(tmp_path, monkeypatch, failure, error):
+    monkeypatch.setattr(batch_run, "WORTH_A_FORK", 1)
+    monkeypatch.setattr(batch_run, "sys", type("NoTorch", (), {"modules": {}}))
+    monkeypatch.setattr(runner.machine, "cores", lambda: 2)
+    run_block = batch_run.run_block
+
+    def failing(block, *rest):
+        return failure() if block.trials[0].number else run_block(block, *rest)
+
+    monkeypatch.setattr(batch_run, "run_block", failing)
+    with pytest.raises(error):
+        run(out=tmp_path / "a", **KEYS)
+
+
+def results_of(tasks, work, interrupted=None):
     before = psutil.Process().children()
-    try:
-        return list(forks.in_turn(tasks, 2, RunFolder(tmp_path), interrupted or threading.Event()))
-    finally:
-        assert psutil.Process().children() == before
+    with Pool(work, 2, interrupted) as pool:
+        pool.submit(tasks)
+        results = dict(pool.results())
+    assert psutil.Process().children() == before
+    return results
 
 
-def test_a_fork_gives_its_results_in_order_and_its_error_as_it_was(tmp_path):
-    here = os.getpid()
-    assert results_of([lambda: os.getpid() == here] * 3, tmp_path) == [True, False, True]
-    with pytest.raises(ZeroDivisionError):
-        results_of([int, lambda: 1 / 0], tmp_path)
-    with pytest.raises(RunError, match="died"):
-        results_of([int, lambda: os._exit(1)], tmp_path)
+def test_a_death_costs_one_task():
+    results = results_of(range(5), lambda task, _: os._exit(3) if task == 1 else task**2)
+    assert results == {0: 0, 1: Died(3), 2: 4, 3: 9, 4: 16}
 
 
-def test_an_interrupt_reaches_a_fork(tmp_path):
-    interrupted = threading.Event()
-    tasks = [interrupted.set, lambda: interrupted.wait(60)]
-    assert results_of(tasks, tmp_path, interrupted) == [None, True]
+def test_an_interrupt_reaches_the_workers():
+    (interrupted := threading.Event()).set()
+    assert results_of("ab", lambda _, stop: stop.wait(60), interrupted) == {"a": True, "b": True}
