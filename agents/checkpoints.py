@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from peergrad.base.errors import InputError
-from peergrad.base.files import lock, replacing
+from peergrad.base.errors import InputError, RunError
+from peergrad.base.files import lock, private_folder, replacing
+from peergrad.protocol.membership import KEEP_STATE
 from peergrad.protocol.messages import Snapshot
 from peergrad.protocol.packing import MalformedError, pack, unpack
 
@@ -71,14 +72,16 @@ class StateFolder:
         if path is None:
             return
         try:
-            path.mkdir(0o700, parents=True, exist_ok=True)
+            private_folder(path, "*.npz", "model", "model/*")
             self._lock = lock(path)
         except BlockingIOError:
             raise InputError(
                 f"--state {path} is in use by another process. Give each process its own folder."
             ) from None
-        except OSError as error:
-            raise InputError(f"Cannot use --state {path}: {error.strerror}.") from None
+        except OSError as error:  # a disk that is full, or not mounted yet, may mend by itself
+            is_file = isinstance(error, FileExistsError | NotADirectoryError)
+            kind = InputError if is_file else RunError
+            raise kind(f"Cannot use --state {path}: {error.strerror}.") from None
 
     def close(self) -> None:
         if self._lock is not None:
@@ -100,5 +103,5 @@ class StateFolder:
         except (MalformedError, KeyError, InputError) as error:
             raise InputError(
                 f"{path} is damaged, or was written by a newer peergrad.\n"
-                "Use that version, or a fresh --state: the process then joins as a newcomer."
+                f"Use that version. Or, to join as a newcomer, {KEEP_STATE}."
             ) from error

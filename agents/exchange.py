@@ -30,6 +30,15 @@ class Exchange:
             for each in self._payloads
         ]
 
+    def serials(self, peers: list[Peer]) -> Ints:
+        return np.array([self._serial, *(peer.sent for peer in peers)], dtype=np.int64)
+
+    def count_on(self, peers: list[Peer], serials: Ints) -> None:
+        """So that a resumed run's frames are as long as an unbroken one's."""
+        self._serial, *sent = serials.tolist()
+        for peer, serial in zip(peers, sent, strict=True):
+            peer.sent = serial
+
     def frames(
         self, peers: list[Peer], round_: int, exchange: int, step_counts: Ints | None
     ) -> list[tuple[Peer, Bytes]]:

@@ -149,6 +149,8 @@ class Neighbours:
             return
         for peer, incarnation in zip(self.peers, snapshot.peers.tolist(), strict=True):
             peer.incarnation = incarnation
+        if snapshot.serials is not None:
+            self._schedule.exchange.count_on(self.peers, snapshot.serials)
 
     def take_restarted(self) -> Mask:
         restarted, self.restarted = self.restarted, set()

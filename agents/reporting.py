@@ -86,6 +86,7 @@ class Reporter:
             peers=np.array([peer.incarnation for peer in neighbours.peers], dtype=np.int64),
             step_counts=None if schedule.step_counts is None else schedule.step_counts.copy(),
             state={name: _floats(own) for name, own in schedule.learner.snapshot().items()},
+            serials=schedule.exchange.serials(neighbours.peers),
         )
 
 

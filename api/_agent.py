@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -70,9 +70,9 @@ class Agent:
         algorithm: As `algorithm.name`, a class, or the whole [algorithm] table.
         pace: Steps a second. Each step exchanges estimates, whether or not it has a sample.
         batch_size: The most samples in a step.
-        keys: This agent's CURVE keys. Needed unless every address is on loopback or ipc.
+        keys: This agent's CURVE keys. On loopback or ipc, your user's own by default.
         public_keys: Each neighbour's public key. Nobody else can connect.
-        insecure: Allow links without keys beyond loopback.
+        insecure: Use links without any key, which anyone who reaches them can join.
         listen: The address to bind, if it differs from this node's in `addresses`.
     """
 
@@ -183,9 +183,16 @@ class Agent:
         if self._service is None or self._task is None:
             return
         with self._held:
-            self._service.runtime.stop()
-            await asyncio.wait([self._task])
-        if not self._task.cancelled() and self._task.exception() and kind is None:
+            try:
+                if self._backlog.waiting:  # without the pace, which could make this take minutes
+                    self._service.runtime.steer(Steer())
+                    with suppress(RunError):  # its failure is raised below
+                        await self.drain()
+            finally:
+                self._service.runtime.stop()
+                await asyncio.wait([self._task])
+        failed = not self._task.cancelled() and self._task.exception()
+        if (failed or self._backlog.waiting) and kind is None:
             self._check_sound()
 
     async def feed(self, rows: ArrayLike, targets: Any) -> None:
@@ -196,7 +203,7 @@ class Agent:
             backlog.waiting.append(sample)
 
     async def drain(self) -> None:
-        """Wait until it has learned from all that was fed. Leaving the block does not."""
+        """Wait until it has learned from all that was fed. Leaving the block does so too."""
         await self._until(lambda: not self._backlog.waiting)
 
     def predict(self, rows: ArrayLike, threshold: float | None = None) -> Any:

@@ -38,7 +38,14 @@ from peergrad.fleet.roster_exchange import RosterExchange
 from peergrad.fleet.saving import AgentState, Saver, save_estimate
 from peergrad.fleet.serving.health import Health, HealthCheck
 from peergrad.protocol.coordinator_client import Attendee
-from peergrad.protocol.membership import ABSENT_S, MAX_MESSAGE_BYTES, HeartbeatReply, Start, Terms
+from peergrad.protocol.membership import (
+    ABSENT_S,
+    KEEP_STATE,
+    MAX_MESSAGE_BYTES,
+    HeartbeatReply,
+    Start,
+    Terms,
+)
 from peergrad.protocol.messages import Snapshot, Steer
 from peergrad.protocol.roster import MAX_ROSTER_BYTES, Roster
 from peergrad.results.folder import RunFolder
@@ -177,6 +184,9 @@ class FleetNode(Attendee):
             agent.rouse(now)
             self._member.remember(reply)
 
+    def on_revoked(self, keys: list[str]) -> None:
+        self._rosters.shut_out(keys)
+
     def _follow_roster(self, roster: Roster) -> None:
         self._service.names = roster.names
         if self._learning and self._has_agent:
@@ -197,7 +207,7 @@ class FleetNode(Attendee):
         node = member.run_config.node
         self._agreement = Agreement(exchange, node, member.names, fitting, self._own)
         encoding, pooled = await self._agreement.reach(reply.start or Start())
-        member.state.save("terms", exchange.terms)
+        member.save("terms", exchange.terms)
         exchange.shares.clear()
         self._learning = OwnLearning(member, self._saved, self._own, encoding, pooled)
         return await self._learning.prepare()
@@ -245,7 +255,7 @@ class FleetNode(Attendee):
         agent, estimates = service.agent, self._folder.estimates if self._folder else None
         agent.neighbours.count_into(self._saved.traffic)
         self._source, self._rows = source, source if isinstance(source, ScoredSource) else None
-        self._saver = Saver(agent, source, self._saved, member.state, estimates)
+        self._saver = Saver(agent, source, self._saved, member.state, member.writes, estimates)
         self._phase, self._steer = NodePhase.LEARNING, spec.steer
         agreed = encoding.model_dump_json() if encoding and self._learning else None
         self._monitor.begin(source, agreed)
@@ -269,8 +279,10 @@ class FleetNode(Attendee):
         if agent.state == "diverged":
             raise RunError(
                 f"The estimate diverged in round {agent.round:,}: the step is too long.\n"
-                'Lower algorithm.mu, or set algorithm.step = "auto", and use a fresh --state.'
+                f'Lower algorithm.mu, or set algorithm.step = "auto". Then {KEEP_STATE}.'
             )
+        if member.writes.failure:
+            raise RunError(f"The run has ended, but is not saved. {member.writes.failure}")
         self._log_progress("finished")
         return False
 
@@ -291,9 +303,11 @@ class FleetNode(Attendee):
                     weights = load_initial(str(folder.estimates), 1, model).estimates(0, 0)
                     if not np.allclose(weights, spec.initial):
                         spec, initial = replace(spec, initial=weights.ravel()), "saved"
-            write_model(folder, model, encoding, [member.names[config.node]])
+            names = [member.names[config.node]]
+            member.writes.attempt("model", partial(write_model, folder, model, encoding, names))
             if own and own.carried is not None:
-                save_estimate(folder.estimates, own.carried)
+                write = partial(save_estimate, folder.estimates, own.carried)
+                member.writes.attempt("estimate", write)
         return spec, initial
 
     def _continuing(self, spec: AgentSpec, reply: HeartbeatReply) -> AgentSpec:
@@ -316,7 +330,8 @@ class FleetNode(Attendee):
         )
 
     def _hear(self, event: Event) -> None:
-        self._saver.checkpoint_due |= isinstance(event, Snapshot)
+        if isinstance(event, Snapshot):
+            self._saver.save_soon()
         self._monitor.hear(event)
 
     async def _see_through(self) -> bool:

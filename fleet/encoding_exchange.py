@@ -14,7 +14,6 @@ from peergrad.protocol.roster import RosterNote
 from peergrad.protocol.sockets import Socket, Sockets, readable
 
 PROBE_S = 0.25
-REDIAL_S = 3.0  # ZeroMQ never retries a connection that was refused
 MAX_LACK_CHARS = 400
 MARK = b"noteNOTE"  # no frame starts so: it would have a header of a gigabyte
 
@@ -27,7 +26,7 @@ class EncodingExchange:
     ) -> None:
         """`keys` has an entry for each neighbour."""
         self._sockets, self._node, self._address, self._keys = sockets, node, address, keys
-        self._links: dict[int, tuple[str, str | None, Socket, float]] = {}  # and when dialled
+        self._links: dict[int, tuple[str, str | None, Socket]] = {}
         self.senders = keys  # all who may send a note
         self.on_roster_note: Callable[[RosterNote], None] = lambda _: None
         self.run, self.start = "", Start()
@@ -114,14 +113,13 @@ class EncodingExchange:
             self._links.popitem()[1][2].close(linger=500)
 
     def send(self, node: int, note: Note | RosterNote) -> None:
-        if not (address := self.addresses.get(node)) or node not in self.senders:
+        if not (address := self.addresses.get(node)) or self.senders.get(node, "") == "":
             return
-        key, link, now = self.senders[node], self._links.get(node), time.monotonic()
+        key, link = self.senders[node], self._links.get(node)
         with contextlib.suppress(zmq.Again, RunError):  # it will be asked, or ask, again
-            stuck = link and now - link[3] > REDIAL_S and not link[2].poll(0, zmq.POLLOUT)
-            if link is None or link[:2] != (address, key) or stuck:
+            if link is None or link[:2] != (address, key):
                 if link:
                     self._links.pop(node)[2].close()
                 socket = self._sockets.connect(zmq.PUSH, Contact(address, key), MAX_MESSAGE_BYTES)
-                link = self._links[node] = (address, key, socket, now)
+                link = self._links[node] = (address, key, socket)
             link[2].send(MARK + pack(note), zmq.NOBLOCK)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import field, replace
+from functools import partial
 
 import zmq
 
@@ -16,13 +17,14 @@ from peergrad.base.version import VERSION
 from peergrad.coordinator.signatures import kept_rosters
 from peergrad.data.encoding import Encoding
 from peergrad.deploy.access import Access, Options
+from peergrad.fleet.saving import Writes
 from peergrad.learning.config import LearningConfig
 from peergrad.protocol.addresses import Address
 from peergrad.protocol.coordinator_client import CoordinatorClient
-from peergrad.protocol.membership import Enquiry, HeartbeatReply, RunConfig
+from peergrad.protocol.membership import KEEP_STATE, Enquiry, HeartbeatReply, RunConfig
 from peergrad.protocol.messages import Contact
 from peergrad.protocol.roster import Roster
-from peergrad.protocol.sockets import KeyPair, ListenConfig, Socket, Sockets
+from peergrad.protocol.sockets import ListenConfig, Socket, Sockets
 from peergrad.scenario import Scenario, load_scenario
 from peergrad.scenario.algorithm import is_plugin, read_plugin
 from peergrad.scenario.digests import Digests, describe, digest, first_change, input_digests
@@ -57,15 +59,13 @@ class Member:
         """`name` is a node's, or None for the monitor."""
         self._access, self._name = access, name
         self.keyring = keyring = access.keyring
-        self._keys: KeyPair | None = keyring and (
-            keyring.of_role("monitor") if name is None else keyring.of_node(name)
-        )
+        self._keys = access.own_keys(name)
         self._own = None
         if options.scenario:
             self._own = load_scenario(options.scenario, options.settings)
         elif options.settings:
             raise InputError("--set needs this host's copy of the scenario.")
-        self.state = StateFolder(options.state)
+        self.state, self.writes = StateFolder(options.state), Writes()
         self._saved = saved = self.state.load("membership", MemberState)
         if saved and saved.name != name:
             whose = "the monitor" if saved.name is None else f"node {saved.name}"
@@ -91,7 +91,7 @@ class Member:
         if config.signed and not rosters.latest:
             rosters.accept(config.signed, config.run)
         if rosters.latest and config.node in rosters.latest.retired:
-            if self._keys:
+            if self.keyring:
                 self._insist_on_membership(rosters.latest)
             config = await self.client.enquire(self._enquiry)  # its name may have been added again
         rosters.offer(config.signed, config.run)
@@ -105,7 +105,7 @@ class Member:
         self._insist_on_membership(roster)
 
     def _insist_on_membership(self, roster: Roster) -> None:
-        key = self._keys.public if self._keys else None
+        key = self._keys.public if self._keys and self.keyring else None
         if reason := roster.shuts_out(self.run_config.node, key):
             raise InputError(reason)
 
@@ -138,7 +138,7 @@ class Member:
             raise InputError(
                 f"Cannot go on with --state {self.state.path}: "
                 f"{describe(changed, experiment.scenario)} have changed since the run began.\n"
-                "Put them back, or start again with a fresh --state."
+                f"Put them back. Or, for a new run, {KEEP_STATE}."
             )
         if changed := first_change(self.run_config.graph, self._inputs):
             raise InputError(
@@ -169,7 +169,7 @@ class Member:
         if saved and saved.files != files:
             raise InputError(
                 "The scenario's files have changed since this run began.\n"
-                "Put them back, or start again with a fresh --state."
+                f"Put them back. Or, for a new run, {KEEP_STATE}."
             )
         self.client.introduce(
             config.node,
@@ -184,7 +184,10 @@ class Member:
     def remember(self, reply: HeartbeatReply) -> None:
         """So that it can restart without the coordinator."""
         state = MemberState(self._name, self.run_config, reply, *self._place, self._inputs)
-        self.state.save("membership", state)
+        self.save("membership", state)
+
+    def save(self, name: str, content: object) -> None:
+        self.writes.attempt(name, partial(self.state.save, name, content))
 
     def _files_digest(self) -> str:
         """Equal on hosts that have the same code and data. It says nothing of private data."""

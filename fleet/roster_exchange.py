@@ -7,15 +7,17 @@ is known to have that roster too: by then that end admits this key, and has no o
 import asyncio
 import contextlib
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from peergrad.agents.service import AgentService
 from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.protocol.messages import Contact, Neighbourhood
-from peergrad.protocol.roster import Roster, RosterNote, Rosters
+from peergrad.protocol.roster import LinkTerms, Roster, RosterNote, Rosters
 
 FIRST_REPEAT_S, LAST_REPEAT_S = 0.05, 10.0  # between two notes to a neighbour that doesn't answer
 _UNKNOWN = -1
+_NO_KEY = ""  # in place of a revoked one: nobody can show it
 
 
 class RosterExchange:
@@ -26,6 +28,7 @@ class RosterExchange:
         self._known: dict[int, int] = {}  # the number of each node's roster
         self._linked: dict[int, int] = {}  # the `since` of each link that the agent uses
         self._assumed = 0  # of a node that has not said
+        self._revoked: set[str] = set()  # in another run, whose roster it cannot take
         self._news = asyncio.Event()
         notes.on_roster_note = self._hear
         rosters.followers.append(self._admit)
@@ -34,30 +37,43 @@ class RosterExchange:
 
     def _admit(self, roster: Roster) -> None:
         """Any member may connect, since one that was away still turns to its old neighbours."""
-        members = roster.members
-        self._service.admit({other: members[other] for other in roster.links(self._node)}, members)
-        self._notes.senders = members
         self._notes.addresses = roster.addresses | self._notes.addresses
+        self._admit_only(roster.members, roster.links(self._node))
+
+    def shut_out(self, keys: list[str]) -> None:
+        if not self._revoked.issuperset(keys):
+            self._revoked.update(keys)
+            self._admit_only(self._notes.senders, [*self._service.keys])
+
+    def _admit_only(self, members: dict[int, str | None], neighbours: Iterable[int]) -> None:
+        members = {node: _NO_KEY if key in self._revoked else key for node, key in members.items()}
+        self._service.admit({other: members[other] for other in neighbours}, members)
+        self._notes.senders = members
         self._news.set()
 
     def first_neighbourhood(self, told: Neighbourhood, was_away: bool) -> Neighbourhood:
         """To start with. Its new incarnation resets every link, so all can be used at once."""
         self._assumed = _UNKNOWN if was_away else 0
-        if roster := self._rosters.latest:
-            links = roster.links(self._node)
-            self._linked = {other: link.since for other, link in links.items()}
-            weights = {other: link.weight for other, link in links.items()}
-        else:
-            self._linked = dict.fromkeys(self._service.keys, 0)
-            weights = dict(zip(told.neighbours, told.weights, strict=True))
         self._told = replace(told, monitor=None)
-        return self._neighbourhood({other: weights.get(other, 0.0) for other in self._linked})
+        self._founding = dict(zip(told.neighbours, told.weights, strict=True))
+        self._linked = {other: link.since for other, link in self._links().items()}
+        return self._neighbourhood()
 
-    def _neighbourhood(self, weights: dict[int, float]) -> Neighbourhood:
-        addresses, keys = self._notes.addresses, self._service.keys
-        contacts = [Contact(addresses.get(other, ""), keys[other]) for other in weights]
+    def _links(self) -> dict[int, LinkTerms]:
+        if roster := self._rosters.latest:
+            return roster.links(self._node)
+        return {other: LinkTerms(self._founding.get(other, 0.0), 0) for other in self._service.keys}
+
+    def _neighbourhood(self) -> Neighbourhood:
+        addresses, keys, links = self._notes.addresses, self._service.keys, self._links()
         return replace(
-            self._told, neighbours=[*weights], weights=[*weights.values()], contacts=contacts
+            self._told,
+            neighbours=[*self._linked],
+            weights=[links[other].weight for other in self._linked],
+            contacts=[
+                Contact("" if keys[other] == _NO_KEY else addresses.get(other, ""), keys[other])
+                for other in self._linked
+            ],
         )
 
     async def keep_up(self) -> None:
@@ -92,16 +108,18 @@ class RosterExchange:
             self._tell(note.sender, asks=False)
 
     def _relink(self) -> None:
-        if not (roster := self._rosters.latest):
+        roster, agent, keys = self._rosters.latest, self._service.agent, self._service.keys
+        if not (roster or self._revoked):
             return
-        links = roster.links(self._node)
+        links = self._links()
         kept = {other for other, link in links.items() if self._linked.get(other) == link.since}
+        kept -= {own.number for own in agent.neighbours.peers if own.key != keys.get(own.number)}
         fixed = self._told.mixing is not None  # its phases name each link by its place
         self._linked = {
             other: link.since
             for other, link in links.items()
             if fixed or other in kept or self._known.get(other, _UNKNOWN) >= link.since
         }
-        neighbourhood = self._neighbourhood({other: links[other].weight for other in self._linked})
-        self._service.agent.relink(neighbourhood, kept, roster.laplacian_radius, time.monotonic())
+        radius = roster.laplacian_radius if roster else agent.spec.laplacian_radius
+        agent.relink(self._neighbourhood(), kept, radius, time.monotonic())
         self._service.runtime.relink()

@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import threading
 import time
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +50,36 @@ def save_estimate(path: Path, estimate: Array) -> None:
         np.savez(file, nodes=estimate[None, None])
 
 
+class Writes:
+    """A write that fails is tried again later, so a full disk stops nothing but the saving."""
+
+    def __init__(self) -> None:
+        self._pending: dict[str, Callable[[], None]] = {}
+        self._lock = threading.Lock()
+        self.failure = ""  # while any is pending
+
+    def attempt(self, name: str, write: Callable[[], None]) -> None:
+        """From any thread. It takes the place of a pending write of this name."""
+        with self._lock:
+            self._pending[name] = write
+        self.retry()
+
+    def retry(self) -> None:
+        with self._lock:
+            failure = ""
+            for name, write in list(self._pending.items()):
+                try:
+                    write()
+                    del self._pending[name]
+                except RunError as error:
+                    failure = failure or str(error).splitlines()[0]
+            if failure and not self.failure:
+                log.warning("going on, unsaved: %s", failure)
+            elif self.failure and not failure:
+                log.info("all is saved again")
+            self.failure = failure
+
+
 class SaveGuard:
     """Keeps a good saved model from being replaced by a useless one, or by the untrained start."""
 
@@ -78,54 +111,63 @@ class Saver:
         source: SampleSource,
         saved: AgentState,
         state: StateFolder,
+        writes: Writes,
         estimates: Path | None,
     ) -> None:
         """`estimates` is the file of its model's weights."""
         self._agent, self._saved, self._state, self._estimates = agent, saved, state, estimates
+        self._writes, self._saving = writes, asyncio.Lock()
         self._guard = SaveGuard(source, bool(estimates and estimates.exists()))
         self._snapshot_counts = deepcopy(saved.sample_counts)  # as they were at `saved.snapshot`
-        self._saving = asyncio.Lock()
-        self.checkpoint_due = False
+        self.counts_on_disk = self._snapshot_counts
+        self._checkpoint_due = False
         saved.incarnation = agent.spec.incarnation
-        state.save("agent", saved)  # before any neighbour hears of this incarnation
+        self._write(*self._to_save())  # before any neighbour hears of this incarnation
+
+    def save_soon(self) -> None:
+        self._checkpoint_due = True
 
     async def keep_saving(self) -> None:
+        """It writes in a thread, since a slow disk must not look like a dead node."""
         began = saved_at = time.monotonic()
         before: object = None
         while self._state.path or self._estimates:
             await asyncio.sleep(SOONEST_SAVE_S)
             now, agent = time.monotonic(), self._agent
-            due = now - saved_at >= min((now - began) / 10, LATEST_SAVE_S) or self.checkpoint_due
+            due = now - saved_at >= min((now - began) / 10, LATEST_SAVE_S) or self._checkpoint_due
             addresses = [peer.address for peer in agent.neighbours.peers]
-            if due and before != (news := (agent.round, agent.schedule.turn, addresses)):
-                saved_at, before, self.checkpoint_due = now, news, False
-                await asyncio.shield(self._save_aside())
+            news = (agent.round, agent.schedule.turn, addresses)
+            if (due and news != before) or self._writes.failure:
+                saved_at, before, self._checkpoint_due = now, news, False
+                await asyncio.shield(self._save())
 
     async def save_last(self) -> None:
         async with self._saving:
             self._write(*self._to_save())
-        if self._estimates and self._estimates.exists():
+        if self._writes.failure:
+            log.error("round %d is not saved: %s", self._agent.round, self._writes.failure)
+        elif self._estimates and self._estimates.exists():
             log.info("round %d: the model is in %s", self._agent.round, self._estimates.parent)
 
-    async def _save_aside(self) -> None:
-        """In a thread, since a slow disk must not look like a dead node."""
+    async def _save(self) -> None:
         async with self._saving:
-            try:
-                await asyncio.to_thread(self._write, *self._to_save())
-            except RunError as error:
-                log.warning("learning on, unsaved: %s", error)
+            await asyncio.to_thread(self._write, *self._to_save())
 
-    def _to_save(self) -> tuple[bytes, Array | None]:
+    def _to_save(self) -> tuple[bytes, SampleCounts, Array | None]:
         """A snapshot from mid-round will do, since a restart zeroes the ledgers anyway."""
-        agent, saved = self._agent, self._saved
+        agent, saved, estimate = self._agent, self._saved, None
         saved.addresses = {p.number: p.address for p in agent.neighbours.peers if p.address}
-        if agent.state in ("joining", "diverged") or not self._guard.admits(agent):
-            return pack(replace(saved, sample_counts=self._snapshot_counts)), None
-        saved.snapshot = agent.snapshot(time.monotonic())
-        self._snapshot_counts = deepcopy(saved.sample_counts)
-        return pack(saved), agent.estimate
+        if agent.state not in ("joining", "diverged") and self._guard.admits(agent):
+            saved.snapshot, estimate = agent.snapshot(time.monotonic()), agent.estimate
+            self._snapshot_counts = deepcopy(saved.sample_counts)
+        counts = self._snapshot_counts
+        return pack(replace(saved, sample_counts=counts)), counts, estimate
 
-    def _write(self, packed: bytes, estimate: Array | None) -> None:
+    def _write(self, packed: bytes, counts: SampleCounts, estimate: Array | None) -> None:
+        def write_state() -> None:
+            self._state.save_packed("agent", packed)
+            self.counts_on_disk = counts
+
         if self._estimates and estimate is not None:
-            save_estimate(self._estimates, estimate)
-        self._state.save_packed("agent", packed)
+            self._writes.attempt("estimate", partial(save_estimate, self._estimates, estimate))
+        self._writes.attempt("agent", write_state)

@@ -12,6 +12,7 @@ from peergrad.fleet.agent import FleetNode, Show
 from peergrad.fleet.member import Member
 from peergrad.fleet.saving import AgentState
 from peergrad.fleet.serving.health import Health
+from peergrad.protocol.membership import KEEP_STATE
 from peergrad.results.folder import RunFolder
 
 log = logging.getLogger("peergrad.agent")
@@ -34,11 +35,11 @@ async def start_agent(
         if saved.finished and data and data.is_stream:
             raise InputError(
                 "This run has finished, so nothing would be learned from the stream.\n"
-                "Start a new one, with a fresh --state. With data.endless = true it outlasts "
-                "feeds that close, and algorithm.initial can name this run's model."
+                f"For a new run, {KEEP_STATE}, which algorithm.initial can name. "
+                "With data.endless = true, a run outlasts streams that close."
             )
         if saved.finished:
-            log.info("this run has finished already; a new one needs a fresh --state")
+            log.info("this run has finished already. For a new one, %s", KEEP_STATE)
             return
         if out and not member.restarted and RunFolder(out).model.exists():
             raise InputError(

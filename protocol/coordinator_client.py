@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import logging
-import os
 import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import zmq
 
 from peergrad.base.errors import InputError, RunError
-from peergrad.base.process import beside
+from peergrad.base.process import HOST, beside
+from peergrad.base.version import VERSION
 from peergrad.protocol.addresses import OPEN, REFUSED, Address
 from peergrad.protocol.membership import (
     ABSENT_S,
@@ -23,9 +23,11 @@ from peergrad.protocol.membership import (
     Evicted,
     Heartbeat,
     HeartbeatReply,
+    OtherRun,
     Relayed,
     RunConfig,
     Wait,
+    other_release,
 )
 from peergrad.protocol.messages import Contact, Refusal
 from peergrad.protocol.packing import MalformedError, pack, unpack
@@ -35,10 +37,9 @@ from peergrad.protocol.sockets import Socket, Sockets, readable
 log = logging.getLogger("peergrad.member")
 WAIT_S = 8.0  # by default, for a port that gives no sign
 REDIAL_S = 4.0  # TCP itself takes minutes to give up on a connection
-REDIALS_OF_REFUSAL = 2  # in a row, after which an open port is taken to refuse this key
 OBJECTION_S = 1.0  # that a restarted member gives the coordinator, which may be down
 
-Answer = RunConfig | HeartbeatReply | Wait | Refusal | Evicted | Relayed
+Answer = RunConfig | HeartbeatReply | Wait | Refusal | OtherRun | Evicted | Relayed
 
 
 class Attendee:
@@ -58,6 +59,9 @@ class Attendee:
     def on_relayed(self, relayed: Relayed) -> None:
         pass
 
+    def on_revoked(self, keys: list[str]) -> None:
+        """The owner has revoked these, in a run other than this member's."""
+
 
 class CoordinatorClient:
     """Call `introduce`, and keep `attend` running while you wait until the run has `started`."""
@@ -74,7 +78,8 @@ class CoordinatorClient:
         """The reply that starts the run goes to `remember`, and is `earlier` after a restart."""
         self._sockets, self._coordinator, self._wait_s = sockets, coordinator, wait_s
         self._where = coordinator.address.removeprefix("tcp://")
-        self._socket, self._redials = self._dial(), 0  # since the last answer
+        self._socket = self._dial()
+        self._courier: Socket | None = None
         self.reply, self._rosters = earlier, rosters
         self.run = earlier.run if earlier else ""  # once it has begun
 
@@ -83,7 +88,8 @@ class CoordinatorClient:
         self._answered = asyncio.Event()
         self._replied_at: float | None = None
         self._unreached_since: float | None = None
-        self._at_work = self._waiting = self._refused = False
+        self._waiting = False
+        self.refusal = ""  # why the coordinator turns this member away, while it does
 
     def send(self, message: object) -> None:
         with contextlib.suppress(zmq.Again):
@@ -113,25 +119,29 @@ class CoordinatorClient:
 
     def introduce(self, node: int, address: str, **claims: Any) -> None:
         """`claims` are the further fields of `Heartbeat` that never change."""
-        self._own = Heartbeat(node, secrets.token_hex(8), os.uname().nodename, address, **claims)
+        self._own = Heartbeat(node, secrets.token_hex(8), HOST, address, version=VERSION, **claims)
 
     async def attend(self, attendee: Attendee) -> None:
         """Keep this member's place, for ever."""
         self._attendee = attendee
         while True:
-            if self._redial_if_silent() and self._redials == REDIALS_OF_REFUSAL:
-                await self._warn_if_refused()
+            if self._redial_if_silent():
+                self._send_courier()
             self.send_heartbeat()
             sent_at = time.monotonic()
             while (left_s := sent_at + self._gap_s() - time.monotonic()) > 0:
                 if answer := await self._receive(min(left_s, HEARTBEAT_S)):
                     self._take(answer)
 
-    async def _warn_if_refused(self) -> None:
-        """Nobody can tell a member that was retired while it was away. It only finds doors shut."""
-        address = Address.parse(self._where)
-        if self._coordinator.key and await address.probe() == OPEN:
-            log.warning("%s", trouble(address, OPEN, keyed=True))
+    def _send_courier(self) -> None:
+        """A coordinator that lost its state knows no later member's key, only the roster's own."""
+        if self._rosters and (roster := self._rosters.latest) and roster.courier:
+            where = self._coordinator
+            self._courier = self._sockets.connect(
+                zmq.DEALER, where, MAX_MESSAGE_BYTES, keys=roster.courier
+            )
+            with contextlib.suppress(zmq.Again):
+                self._courier.send(pack(self._heartbeat()), zmq.NOBLOCK)
 
     def _gap_s(self) -> float:
         return max(HEARTBEAT_S, min(self._promised_s, self._attendee.heartbeat_pause_s()))
@@ -144,7 +154,7 @@ class CoordinatorClient:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(OBJECTION_S):  # wait_for can swallow a cancellation
                     await self._answered.wait()
-        self.run, self._at_work = self.reply.run, True
+        self.run = self.reply.run
         self._remember(self.reply)
         return self.reply
 
@@ -158,13 +168,18 @@ class CoordinatorClient:
 
     def send_heartbeat(self) -> None:
         self._promised_s = self._attendee.heartbeat_pause_s()
+        self._insist_on_being_reached((heartbeat := self._heartbeat()).reached)
+        self.send(heartbeat)
+
+    def _heartbeat(self) -> Heartbeat:
         fields = self._attendee.heartbeat_fields()
         heartbeat = replace(self._own, run=self.run, pause_s=self._promised_s, **fields)
         heartbeat = replace(heartbeat, reached=heartbeat.reached or self._own.reached)
-        if self._rosters:
-            heartbeat = replace(heartbeat, roster=self._rosters.number)
-        self._insist_on_being_reached(heartbeat.reached)
-        self.send(heartbeat)
+        if rosters := self._rosters:  # a coordinator that has lost its state needs the roster
+            reply = None if self.refusal else self.fresh_reply
+            signed = None if reply and reply.roster >= rosters.number else rosters.signed
+            heartbeat = replace(heartbeat, roster=rosters.number, signed=signed)
+        return heartbeat
 
     @property
     def fresh_reply(self) -> HeartbeatReply | None:
@@ -194,24 +209,35 @@ class CoordinatorClient:
 
     def _take(self, answer: Answer) -> None:
         match answer:
-            case HeartbeatReply():
-                if rosters := self._rosters:
-                    rosters.offer(answer.signed, self.run or answer.run)
-                    if answer.roster < rosters.number:  # it has lost its state
-                        self.send(rosters.signed)
-                self.reply, self._replied_at, self._refused = answer, time.monotonic(), False
+            case HeartbeatReply() if answer.version != VERSION:
+                self._take_refusal(other_release("it", answer.version))
+            case HeartbeatReply() if self.run in ("", answer.run):
+                if self._rosters:
+                    self._rosters.offer(answer.signed, answer.run)
+                if self.refusal:
+                    log.info("the coordinator has taken this member back")
+                self.reply, self._replied_at, self.refusal = answer, time.monotonic(), ""
                 self._attendee.on_reply(answer)
                 self._answered.set()
             case Relayed():
                 self._attendee.on_relayed(answer)
             case Wait():
                 self._waiting = True
-            case Refusal(reason) if self._at_work:
-                if not self._refused:
-                    log.warning("going on without the coordinator, which refused: %s", reason)
-                self._refused = True
-            case Refusal(reason) | Evicted(reason):
+            case Refusal(reason):
+                self._take_refusal(reason)
+            case OtherRun(reason, revoked):
+                self._take_refusal(reason)
+                self._attendee.on_revoked(revoked)
+            case Evicted(reason):
                 raise InputError(f"The coordinator at {self._where} refused: {reason}")
+
+    def _take_refusal(self, reason: str) -> None:
+        """A member of a run that has begun needs no coordinator, and may hold the only model."""
+        if not self.run:
+            raise InputError(f"The coordinator at {self._where} refused: {reason}")
+        if reason != self.refusal:
+            log.warning("going on without the coordinator, which refused: %s", reason)
+        self.refusal = reason
 
     def _dial(self) -> Socket:
         self._heard_at = time.monotonic()
@@ -220,17 +246,23 @@ class CoordinatorClient:
     def _redial_if_silent(self) -> bool:
         silent_s = time.monotonic() - self._heard_at - self._promised_s
         if silent := silent_s > REDIAL_S and not self._socket.poll(0):
+            self._dismiss_courier()
             self._socket.close()
-            self._socket, self._redials = self._dial(), self._redials + 1
+            self._socket = self._dial()
         return silent
+
+    def _dismiss_courier(self) -> None:
+        if self._courier:
+            self._courier.close()
+        self._courier = None
 
     async def _receive(self, timeout_s: float) -> Answer | None:
         if not await readable(self._socket, timeout_s):
             return None
-        self._heard_at, self._redials = time.monotonic(), 0
+        self._heard_at = time.monotonic()
+        self._dismiss_courier()
         try:
-            kinds = (HeartbeatReply, RunConfig, Wait, Refusal, Evicted, Relayed)
-            return unpack(self._socket.recv(), *kinds)  # type: ignore[return-value]
+            return unpack(self._socket.recv(), *get_args(Answer))  # type: ignore[no-any-return]
         except MalformedError as error:
             return Refusal(f"its answer cannot be read ({error}). Install one version everywhere.")
 

@@ -123,6 +123,8 @@ class Snapshot:
     peers: Ints  # each neighbour's incarnation, for which the ledgers hold
     step_counts: Ints | None
     state: dict[str, Array]
+    #: Of the last estimate that it sent: to everyone, and then on each link that counts its own.
+    serials: Ints | None = None
 
 
 @record("Steer")
