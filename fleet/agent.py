@@ -233,7 +233,7 @@ class FleetNode(Attendee):
         while True:
             now, reason = time.monotonic(), self._waiting_for
             if self._show:
-                self._show(Health(reason))
+                self._show(Health(reason, troubles=self._troubles))
             gap_s = min(max(FIRST_WORD_S, (now - began) / 10), LONGEST_QUIET_S)
             if now - told_at >= (gap_s if reason != told else max(5 * gap_s, 60)):
                 told_at, told = now, reason
@@ -357,11 +357,23 @@ class FleetNode(Attendee):
         self._saved.finished = agent.state != "diverged"
         return False
 
+    @property
+    def _troubles(self) -> list[str]:
+        member = self._member
+        causes = {
+            "It cannot save its state": member.writes.failure,
+            "The coordinator refused it": member.client.refusal,
+        }
+        return [f"{what}: {' '.join(cause.split())}" for what, cause in causes.items() if cause]
+
     async def _keep_showing(self, initial: str, encoding: Encoding) -> None:
-        check = HealthCheck(self._source, initial)
+        member, check = self._member, HealthCheck(self._source, initial)
         while self._show:
             warnings = self._learning.drift.warnings if self._learning else ()
-            self._show(check.of(self._service.agent, encoding, self._member.names, warnings))
+            counts = self._saver.counts_on_disk
+            saved = {"rows": counts.rows, "skipped": counts.skipped, "clipped": counts.clipped}
+            about = (encoding, member.names, warnings, self._troubles)
+            self._show(check.of(self._service.agent, *about, saved if member.state.path else None))
             await asyncio.sleep(TICK_S)
 
     async def _narrate(self) -> None:
