@@ -309,8 +309,17 @@ class LinksInUse(Checker):
 
 
 class Agreement(Checker):
+    """Among liars, when the first node ends: the rest may then be too few to trust each other."""
+
     name = "the nodes agree"
     FURTHEST = 0.02  # from their mean; nodes that never meet end about 0.5 from it
+    _estimates: Array | None = None
+
+    def look(self) -> None:
+        agents = self.agents.values()
+        ended = any(agent.state == "done" for agent in agents)
+        if not (ended and self.config.algorithm.tolerated_liars):
+            self._estimates = np.array([agent.estimate for agent in agents])
 
     def finish(self, status: Status) -> None:
         if not self.calm or self._copies_may_differ:
@@ -320,9 +329,11 @@ class Agreement(Checker):
             self.ran.add(f"{self.name} among liars")
         if self.narrow:
             self.ran.add(f"{self.name} in float32")
-        estimates = np.array([agent.estimate for agent in self.agents.values()])
-        spread = np.linalg.norm(estimates - estimates.mean(axis=0), axis=1).max()
-        if not spread <= self.FURTHEST:
+        estimates, furthest = self._estimates, self.FURTHEST
+        mean = estimates.mean(axis=0)
+        if self.config.algorithm.fault_warning:  # they drift off together, and gradients grow too
+            furthest *= max(1.0, np.linalg.norm(mean))
+        if not (spread := np.linalg.norm(estimates - mean, axis=1).max()) <= furthest:
             self.fail(f"a node is {spread:.3g} from the mean")
 
     @property
