@@ -21,7 +21,7 @@ from peergrad.learning.config import ENDLESS, LearningConfig, Option
 from peergrad.learning.losses import LOSSES, SLOPE_BOUNDS, Loss, Task, best_score, unweighted
 from peergrad.learning.model import LinearModel, Model, Precision
 from peergrad.learning.plugins import Plugin
-from peergrad.learning.preconditioning import MAX_FEATURES, preconditioner
+from peergrad.learning.preconditioning import MAX_FEATURES, preconditioned
 from peergrad.learning.samples import FULL, Feed, Source, Table
 from peergrad.learning.steps import (
     FLOOR_OF_ENDLESS_RUNS,
@@ -129,14 +129,13 @@ def learning_config(
         raise InputError(f"algorithm.precondition does not work with {obstacle}. Remove it.")
     if model is linear:
         # A heavy row is rare, and a batch thins it out.
-        heavy = max(model.heaviest / (batch_size or math.inf), 1.0) ** 0.5
+        longest = largest_share * bound * max(model.heaviest / (batch_size or math.inf), 1.0) ** 0.5
+        auto = auto_step(model.rho, longest, endless=endless)
         wanted = keys.step_name == "auto" if keys.precondition is None else keys.precondition
         if table and wanted and not obstacle:
-            model, ridge, bound = _preconditioned(linear, table)
-            auto = preconditioned_step(ridge, bound := largest_share * bound * heavy)
-        else:
-            auto = auto_step(model.rho, bound := largest_share * bound * heavy, endless=endless)
-        step = _step_rule(keys, auto, bound, scenario.rounds)
+            model, ridge = preconditioned(linear, table, bound)
+            auto = preconditioned_step(ridge, longest)
+        step = _step_rule(keys, auto, longest, scenario.rounds)
         capped = keys.step_name == "auto" and batch_size != FULL
         step = replace(step, capped=capped, momentum=keys.momentum or 0.0)
     else:
@@ -174,17 +173,6 @@ def _why_no_preconditioner(model: Model, algorithm: Algorithm, table: Table | No
         ),
     }
     return next((words for words, holds in obstacles.items() if holds), None)
-
-
-def _preconditioned(model: LinearModel, table: Table) -> tuple[LinearModel, float, float]:
-    """The model with P; the penalty's least curvature under P; and L."""
-    smoothness = model.loss.smoothness
-    matrix, mean_square_norm = preconditioner(table, model.rho / smoothness)
-    model = replace(model, preconditioner=matrix)
-    least, most = model.rho * np.linalg.eigvalsh(matrix)[[0, -1]].clip(0)
-    # Under P the whole risk bends by `smoothness` at most, which a large batch must still bear.
-    bound = max(curvature_bound(most, model.bend, mean_square_norm), smoothness)
-    return model, float(least), float(bound)
 
 
 def _algorithm(model: Model, name: str | Plugin, options: dict[str, Option]) -> Algorithm:

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.learning_tables import MARGIN, both_scores, table
 from peergrad.api import InputError, run
-from peergrad.learning.preconditioning import preconditioner
+from peergrad.learning.preconditioning import inverse_moment
 from peergrad.learning.samples import Table
 from peergrad.scenario import scenario_from
 from peergrad.scenario.prepare import prepare
@@ -43,7 +43,12 @@ def test_the_optimum_stays_that_of_the_plain_risk(tmp_path, numeric):
     features, labels = correlated(160)
     labels = labels if numeric else np.sign(labels)
     keys = {"data": {"standardize": False, "intercept": False, "batch_size": "full"}}
-    keys["algorithm"] = {"name": "nids", "precondition": True, "step": "constant", "mu": 0.5}
+    keys["algorithm"] = {
+        "name": "nids",
+        "precondition": True,
+        "step": "constant",
+        "mu": 0.1 if numeric else 0.4,
+    }
     result = run(rows=features, targets=labels, rounds=600, out=tmp_path, **keys, **QUICK)
     judge = Ridge() if numeric else LogisticRegression(tol=1e-12)
     wanted = judge.set_params(fit_intercept=False).fit(features, labels).coef_.ravel()
@@ -53,7 +58,7 @@ def test_the_optimum_stays_that_of_the_plain_risk(tmp_path, numeric):
 @pytest.mark.parametrize("form", [np.asarray, csr_array])
 def test_the_matrix_is_the_inverse_of_the_second_moment(form):
     features, labels = correlated(50)
-    matrix, mean = preconditioner(Table(form(features), labels), 0.5)
+    matrix, mean = inverse_moment(Table(form(features), labels), 0.5)
     wanted = np.linalg.inv(features.T @ features / 50 + 0.501 * np.eye(6))
     np.testing.assert_allclose(matrix, wanted, rtol=1e-8)
     assert mean == pytest.approx(np.mean([row @ wanted @ row for row in features]))
