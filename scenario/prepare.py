@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from peergrad.base.errors import InputError
 from peergrad.base.machine import own_memory
 from peergrad.base.notes import Note, note, warning
@@ -14,6 +12,7 @@ from peergrad.coordinator.stages import stages_of
 from peergrad.data.dataset import Dataset
 from peergrad.data.loading import load_data
 from peergrad.data.section import MEMORY
+from peergrad.deploy.cost import vector_bytes
 from peergrad.graphs import spectrum
 from peergrad.graphs.network import Network
 from peergrad.learning.algorithms import traits_of
@@ -82,12 +81,14 @@ class Experiment:
             class_names=encoding.label_names if (encoding := self.dataset.encoding) else [],
             baselines=scenario.baselines is not False,
             stages=stages_of(network, scenario.graph.weights, faults, needs_radius),
+            sites=scenario.data.split == "column",
+            test_rows=self.dataset.test_rows_by_node([str(name) for name in network.names]),
         )
 
 
 def _check_memory(nodes: int, config: LearningConfig) -> None:
     """An engine's own check needs a trial, and making that must not fill the machine."""
-    need = ESTIMATE_COPIES * nodes * config.model.size * np.dtype(config.model.dtype).itemsize
+    need = ESTIMATE_COPIES * nodes * vector_bytes(config)
     if need > (room := own_memory()):
         raise InputError(
             f"{nodes:,} nodes with {config.model.size:,} weights each need at least "
