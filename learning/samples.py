@@ -269,11 +269,6 @@ class Stream:
         rows = nodes, slice((start - self._start) * self._rows, (stop - self._start) * self._rows)
         return Samples(self._features[rows], self._targets[rows])
 
-    def hold(self, steps: int) -> Samples:
-        """Load the first so many steps now: features (nodes, rows, M), and their targets."""
-        self._load(0, steps * self._batch_size)
-        return Samples(self._features, self._targets)
-
     def _load(self, start: int, stop: int) -> None:
         """Read on to the end of a block, and keep what the window still needs."""
         overlaps = self._start <= start < self._stop

@@ -12,10 +12,12 @@ from peergrad.base.arrays import Array, Mask
 from peergrad.base.errors import InputError
 from peergrad.base.machine import own_memory
 from peergrad.experiments.engines.batch_links import BatchLinks, BatchTransport, longest_delay
+from peergrad.learning.first_pass import first_loss
 from peergrad.learning.learner import DIVERGED_SQUARED_NORM, Learner
 from peergrad.learning.model import Samples
 from peergrad.learning.samples import Stream
-from peergrad.learning.scoring.baselines import Baselines, Consumed
+from peergrad.learning.scoring.baselines import Consumed
+from peergrad.learning.scoring.unlinked import Baselines
 from peergrad.protocol.faults import FaultSchedule
 from peergrad.protocol.faults.lies import Liars, liars_among
 from peergrad.protocol.messages import Ranges
@@ -60,13 +62,11 @@ def _in_stage(trials: Sequence[Trial], number: int) -> Sequence[Trial]:
 
 
 class Batch:
-    def __init__(self, trials: Sequence[Trial], copies: int = 1) -> None:
-        """With `copies`, all the trials run so many times over, on the same samples."""
-        first, self._copies = trials[0], copies
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        first = trials[0]
         nodes = range(first.network.nodes)
         feeds = [trial.partition.feed(node) for trial in trials for node in nodes]
         self.stream = Stream(feeds, first.config.batch_size, first.config.window)
-        trials = [*trials] * copies
         self._config = config = first.config
         self._shape = (len(trials), *first.initial.shape)
         self.round = 0
@@ -78,9 +78,7 @@ class Batch:
         self._links = BatchLinks(trials)
         self._learner = Learner(config, initial, self._links)
         self._with_baselines = first.baselines
-        self.baselines = Baselines(
-            config.model, config.step, initial.reshape(self._shape), shares, config.radius
-        )
+        self.baselines = Baselines(self._trials)
 
         numbers = np.repeat([trial.number for trial in trials], len(nodes))
         places = (first.faults, first.partition.seed, numbers, np.tile(nodes, len(trials)))
@@ -95,6 +93,9 @@ class Batch:
         self._traced = {int(at): place for place, at in enumerate(first.regret_plan.rounds)}
         # The nodes' iterates, then the lone ones'. Each round is filled in as it is played.
         self._played = np.empty((2, len(trials), len(self._traced), *first.initial.shape))
+        self._new_rows = np.concatenate([trial.first_pass_rows for trial in trials])
+        self._first_pass = -(-int(self._new_rows.max()) // max(config.batch_size, 1))  # rounds
+        self._first_losses: list[Array] = []
 
     @property
     def estimates(self) -> Array:
@@ -120,11 +121,11 @@ class Batch:
 
     def restore(self, round_: int, state: dict[str, Any]) -> None:
         self.round, self._played[...] = round_, np.nan
+        self._first_pass = 0  # a state has none of its losses
         of_nodes = ("node.", "link.", "fault.")
         self._learner.restore({k: v for k, v in state.items() if k.startswith(of_nodes)})
         self._transport.restore(state)
-        for name, values in self.baselines.state().items():
-            values[...] = state[name]
+        self.baselines.restore(round_, state)
 
     def step(self) -> None:
         learner = self._learner
@@ -133,14 +134,14 @@ class Batch:
             self._follow_stages()
         active = self._suffer_node_faults() if self._fault_schedule.active_faults else None
         samples = self.stream.step(round_ - 1)
-        if self._copies > 1:
-            samples = Samples(*(np.concatenate([part] * self._copies) for part in samples))
-        features, targets = samples
         if (place := self._traced.get(round_)) is not None:
             played = self._played[:, :, place]
             played[0], played[1] = learner.node.w.reshape(self._shape), self.baselines.alone_iterate
             if active is not None or self._liars.named:
                 played[:, (self._idle | self._dishonest).reshape(self._shape[:2])] = np.nan
+        if round_ <= self._first_pass:
+            losses = first_loss(self._config, learner.estimate, samples, round_ - 1, self._new_rows)
+            self._first_losses.append(np.where(self._idle, np.nan, losses))
         paused = None if active is None else self._idle & ~self._down
         before = learner.snapshot() if paused is not None and paused.any() else None
 
@@ -152,9 +153,7 @@ class Batch:
             return
         if self._liars.named:
             active = ~(self._idle | self._dishonest)
-        axes = self._shape[:2]
-        by_trial = Samples(features.reshape(*axes, *features.shape[1:]), targets.reshape(*axes, -1))
-        self.baselines.advance(round_, by_trial, None if active is None else active.reshape(axes))
+        self.baselines.advance(round_, samples, active)
 
     def _learn(self, samples: Samples, active: Mask | None) -> None:
         config, learner, liars, round_ = self._config, self._learner, self._liars, self.round
@@ -174,7 +173,7 @@ class Batch:
 
     def _follow_stages(self) -> None:
         """Change the links, if nodes join or retire in this round."""
-        stage = sum(own.start.value <= self.round for own in self._trials[0].stages) - 1
+        stage = self._trials[0].stage_at(self.round)
         if stage == self._stage:
             return
         self._stage, trials = stage, _in_stage(self._trials, stage)
@@ -233,6 +232,7 @@ class Batch:
         ranges = [[] if lies else own for own, lies in zip(ranges, self._dishonest, strict=True)]
         alone, centralized = self.baselines.alone, self.baselines.centralized
         self._played[:, :, sum(at <= self.round for at in self._traced) :] = np.nan
+        first_losses = np.reshape(self._first_losses, (-1, *self._shape[:2]))
         return [
             TrialResult(
                 "failed" if np.isnan(estimates).all() and status == "finished" else status,
@@ -242,6 +242,7 @@ class Batch:
                 played=self._played[0, k],
                 traffic=Counter(self._transport.traffic(k)),
                 baseline=Baseline(alone[k], centralized[k], self._played[1, k]),
+                first_losses=first_losses[:, k] if self._first_pass else None,
             )
             for k, estimates in enumerate(self.estimates)
         ]

@@ -68,7 +68,8 @@ class FlowDiffusion(Algorithm):
             node.steps = node.steps + 1
             node.stride = running_average(node.stride, tick.round - node.clock, node.steps)
             node.clock = tick.round
-        self._keep_up_steady_flow(node, links, tick)
+        if len(links.weight):
+            self._keep_up_steady_flow(node, links, tick)
 
     def _keep_up_steady_flow(self, node: Node, links: Links, tick: Tick) -> None:
         """Both ends' halves: the neighbour books the opposite, whether or not it is heard."""
@@ -89,6 +90,8 @@ class FlowDiffusion(Algorithm):
         links.received = links.received - flow
 
     def combine(self, node: Node, links: Links, inbox: Inbox, tick: Tick) -> None:
+        if not len(links.weight):  # as in a baseline, which would take thrice as long
+            return
         heard, age, mu = inbox.heard, inbox.age, links.spread(tick.mu)
         before = links.sent - links.received
         links.echo = pick(heard, inbox.flows, links.echo)
@@ -179,7 +182,7 @@ def _squared_norm(vectors: Array) -> Any:
 
 
 def _largest(first: Any, *others: Any) -> Any:
-    """`numpy.maximum`, which is slow on the scalars of a calm round."""
+    """`numpy.maximum`, which is slow on the scalars of a round without faults."""
     for other in others:
         first = pick(other > first, other, first)
     return first

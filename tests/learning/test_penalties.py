@@ -1,5 +1,7 @@
 """ℓ₁ penalties, balls and full gradients: the optimum, and the baselines that must reach it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.optimize import linprog, minimize
@@ -7,13 +9,20 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import Lasso
 
 from peergrad.base.errors import InputError
+from peergrad.learning.config import LearningConfig
 from peergrad.learning.model import LinearModel, Samples
 from peergrad.learning.samples import FULL, GaussianClasses, LinearSignal, Partition, Table
-from peergrad.learning.scoring.baselines import Consumed, Replay, replay_async
+from peergrad.learning.scoring.baselines import Consumed
 from peergrad.learning.scoring.objective import objective_of
+from peergrad.learning.scoring.replay import AsyncReplay, Replay
 from peergrad.learning.steps import StepRule
 from peergrad.scenario import scenario_from
 from peergrad.scenario.prepare import prepare
+
+
+def trial_of(model, step, partition):
+    config, initial = LearningConfig(model, "diffusion", step, 150), np.zeros((3, model.size))
+    return SimpleNamespace(config=config, partition=partition, initial=initial, laplacian_radius=0)
 
 
 def table_of(rows, dim, loss="squared"):
@@ -57,7 +66,7 @@ def test_full_gradients_take_the_centralized_learner_to_the_optimum(loss, keys):
     partition = Partition(Table(csr_array(dense.features), dense.targets), 1, 0, 3, shards, FULL)
     model = LinearModel(loss, 0.2, 6, 3 * (loss == "softmax"), **keys)
     objective, step = objective_of(model, partition), StepRule(0.5, power=0.0)
-    replay = Replay(model, step, partition, np.zeros(model.size))
+    replay = Replay(trial_of(model, step, partition))
     replay.advance_to(150, Consumed.everything(3, 150))
 
     np.testing.assert_allclose(replay.centralized, objective.optimum, atol=1e-7)
@@ -71,11 +80,11 @@ def test_full_gradients_take_the_centralized_learner_to_the_optimum(loss, keys):
 def test_the_async_baselines_take_the_same_proximal_steps():
     partition = Partition(table_of(60, 6), 1, 0, 3, np.array_split(np.arange(60), 3), FULL)
     model, step = LinearModel("squared", 0.0, 6, l1=0.3, radius=1.0), StepRule(0.2, power=0.0)
-    consumed, replay = Consumed.everything(3, 9), Replay(model, step, partition, np.zeros(6))
-    replay.advance_to(9, consumed)
-    alone, centralized, _ = replay_async(model, step, partition, np.zeros(6), None, consumed)
-    np.testing.assert_allclose(alone, replay.alone, atol=1e-12)
-    np.testing.assert_allclose(centralized, replay.centralized, atol=1e-12)
+    lockstep, other = (kind(trial_of(model, step, partition)) for kind in (Replay, AsyncReplay))
+    for replay in (lockstep, other):
+        replay.advance_to(9, Consumed.everything(3, 9))
+    np.testing.assert_allclose(other.alone, lockstep.alone, atol=1e-12)
+    np.testing.assert_allclose(other.centralized, lockstep.centralized, atol=1e-12)
 
 
 @pytest.mark.parametrize("keys", [{"l1": 0.1}, {"radius": 0.5}, {"l1": 0.1, "radius": 0.5}])
