@@ -70,6 +70,18 @@ def test_a_run_goes_on_from_its_last_round_as_if_unbroken(tmp_path, engine, step
         assert sent.is_monotonic_increasing
 
 
+def test_its_bytes_are_those_of_the_unbroken_run(tmp_path):
+    """A frame's header grows with its serial number."""
+    keys = {"engine": "sim", "graph": {"nodes": 2}, "data": {"dim": 2}, "quiet": True}
+    keys |= {"regret": "off", "baselines": False}
+    run(rounds=200, out=tmp_path / "a", **keys)
+    carried, unbroken = (
+        run(resume=tmp_path / "a", rounds=300, quiet=True),
+        run(rounds=300, out=tmp_path / "b", **keys),
+    )
+    assert carried.summary["messages"]["bytes"] == unbroken.summary["messages"]["bytes"]
+
+
 @pytest.mark.parametrize(
     "keys",
     [
