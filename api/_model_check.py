@@ -15,6 +15,7 @@ from peergrad.learning.torch_model import TorchModel
 from peergrad.learning.user_model import PluginModel
 from peergrad.scenario.learning import build_model, task_of
 from peergrad.scenario.model import of_kind
+from peergrad.scenario.own_model import tried
 
 STEP = 1e-6
 TOLERANCE = 1e-4  # relative to the slope, or to the typical one
@@ -50,6 +51,7 @@ def check_model(
         linear = build_model(scenario, task, math.prod(shape), max(classes, 2), 1)
         try:
             built = of_kind(scenario.model, linear, False, None, shape)
+            built = tried(built, scenario.data, None, single_rows=False)
         except InputError as error:
             raise CheckError(
                 f"{error}\nIt was tried with features={features} and classes={classes}."

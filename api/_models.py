@@ -41,7 +41,7 @@ def model_name(model: Any, writer: SourceWriter, folder: Path) -> str:
     """Write its module in `folder`, and give its name for a scenario."""
     torch = sys.modules.get("torch")  # an object can only be of a library that is loaded
     if torch and isinstance(model, torch.nn.Module):
-        name, rest = "_given", _REBUILD.format(_packed(deepcopy(model).cpu(), writer))
+        name, rest = "_given", _REBUILD.format(_packed(model, writer))
     elif isinstance(model, FunctionType) or (
         isinstance(model, type)
         and issubclass(model, (UserModel, *([torch.nn.Module] if torch else [])))
@@ -60,7 +60,7 @@ def model_name(model: Any, writer: SourceWriter, folder: Path) -> str:
     return f"{path}:{name}"
 
 
-def _packed(module: object, writer: SourceWriter) -> str:
+def _packed(module: Any, writer: SourceWriter) -> str:
     """The user's classes and functions go as source, since agents cannot import the script."""
 
     class Packer(pickle.Pickler):
@@ -74,8 +74,13 @@ def _packed(module: object, writer: SourceWriter) -> str:
             writer.bind(value.__name__, value)
             return value.__name__
 
+    # `deepcopy` refuses the weight that `weight_norm` or pruning has computed, and a lazy buffer.
+    attributes = [value for layer in module.modules() for value in vars(layer).values()]
+    copies = {id(value): value.detach() for value in attributes if getattr(value, "grad_fn", None)}
+    is_lazy = sys.modules["torch"].nn.parameter.is_lazy
+    copies |= {id(buffer): type(buffer)() for buffer in module.buffers() if is_lazy(buffer)}
     try:
-        Packer(packed := io.BytesIO()).dump(module)
+        Packer(packed := io.BytesIO()).dump(deepcopy(module, copies).cpu())
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(
             f"This torch module cannot be copied to the agents: {error}.\n"

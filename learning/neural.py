@@ -1,6 +1,8 @@
 """Models with no optimum to find: what they share, and the built-in `mlp`."""
 
+import logging
 from abc import abstractmethod
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +13,10 @@ import numpy as np
 from peergrad.base.arrays import Array, Matrix
 from peergrad.base.records import record
 from peergrad.learning.model import Model, Samples
+from peergrad.learning.plugins import Plugin
+
+log = logging.getLogger("peergrad.agent")
+_skipped_batches = Counter[str]()  # in this process, by model
 
 
 @dataclass(frozen=True)
@@ -101,9 +107,28 @@ class Mlp(NeuralModel):
         return gradient
 
 
+@record("TorchLayout")
+class Layout:
+    """How a torch module is called and flattened. It is found once, so all processes agree."""
+
+    shape: tuple[int, ...]  # of one sample, as the module takes it
+    channels_last: bool = False  # in the rows as they are stored
+    tokens: bool = False  # it takes int64
+    moving: tuple[str, ...] = ()  # the buffers and frozen parameters that training changes
+    is_random: bool = False
+    rewrites: bool = False  # its trainable parameters in a forward pass, as a max-norm layer does
+
+
+def stand_in_rows(count: int, inputs: int) -> Array:
+    """Zeros and ones, which are valid as numbers, pixels and ids, for when no row is at hand."""
+    return np.random.default_rng(0).integers(2, size=(count, inputs)).astype(np.float64)
+
+
 @dataclass(frozen=True)
 class OneAtATime(NeuralModel):
     """Runs a user's code, which knows one estimate and one dense batch, over any leading axes."""
+
+    code: Plugin = field(kw_only=True)
 
     @abstractmethod
     def _scores(self, w: Array, inputs: Array) -> Array: ...
@@ -122,8 +147,20 @@ class OneAtATime(NeuralModel):
     def loss_gradient(self, w: Array, samples: Samples, weights: float | Array | None) -> Array:
         inputs, targets = self._inputs(samples.features), samples.targets
         each_row = np.ones(targets.shape) * (1.0 if weights is None else weights)
-        gradient = _each(self._gradient, (w, 1), (inputs, 2), (targets, 1), (each_row, 1))
+        gradient = _each(self._unless_bad, (w, 1), (inputs, 2), (targets, 1), (each_row, 1))
         return gradient.astype(w.dtype, copy=False)
+
+    def _unless_bad(self, w: Array, *batch: Array) -> Array:
+        """A batch that fails with fresh weights too is skipped. Otherwise the run has diverged."""
+        gradient = self._gradient(w, *batch)
+        if np.isfinite(gradient).all() or not np.isfinite(w).all():
+            return gradient
+        if np.isfinite(self._gradient(self.initial(np.random.default_rng(0)), *batch)).all():
+            return gradient
+        _skipped_batches[title := self.code.title] += 1
+        if (count := _skipped_batches[title]).bit_count() == 1:
+            log.warning("batches skipped, since %s has no finite gradient: %d", title, count)
+        return np.zeros_like(gradient)
 
 
 def _each(function: Any, *arguments: tuple[Array, int]) -> Array:

@@ -31,10 +31,12 @@ class Plugin:
         """In this process, run that class itself. The source is a copy of it, for the others."""
         vars(self)["_given"] = given
 
-    def find(self) -> Any:
+    def find(self, afresh: bool = False) -> Any:
+        """The source runs once in a process, or again for what is wanted `afresh`."""
         if given := vars(self).get("_given"):
             return given
-        found = getattr(_execute(self.module, self.source), self.attribute, None)
+        module = (_execute if afresh else _executed)(self.module, self.source)
+        found = getattr(module, self.attribute, None)
         if found is None:
             raise InputError(f"{self.module}.py defines no {self.attribute!r}")
         return found
@@ -50,7 +52,6 @@ class Plugin:
         return found
 
 
-@cache
 def _execute(name: str, source: str) -> ModuleType:
     module = ModuleType(f"peergrad_plugin_{name}")
     sys.modules[module.__name__] = module  # dataclasses look their module up here
@@ -65,3 +66,6 @@ def _execute(name: str, source: str) -> ModuleType:
             ) from None
         raise InputError(f"{name}.py could not be loaded: {error!r}") from error
     return module
+
+
+_executed = cache(_execute)

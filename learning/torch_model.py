@@ -1,7 +1,7 @@
 """A `torch.nn.Module` as a model. PyTorch is imported only once one is used."""
 
 from collections.abc import Callable
-from dataclasses import field, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Self
 from zlib import crc32
@@ -12,30 +12,52 @@ from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
 from peergrad.base.records import record
 from peergrad.learning.model import Model, Samples
-from peergrad.learning.neural import OneAtATime
-from peergrad.learning.plugins import Plugin
+from peergrad.learning.neural import Layout, OneAtATime, stand_in_rows
 
 if TYPE_CHECKING:
     from peergrad.learning.torch_module import FlatModule
 
-BUFFER_PACE = 0.5  # of what one pass in PyTorch moves a buffer by; momentum adds to it
+TRIAL_ROWS = 16
 
 
 @record("TorchModel")
 class TorchModel(OneAtATime):
-    code: Plugin = field(kw_only=True)  # a function that builds the module
+    """Its code is a function that builds the module."""
+
     shape: tuple[int, ...] = ()  # of one sample as it is stored, if it is an image
     device: str = "auto"
     round: float = 0.0  # see `at`
     buffer_gain: float = 1.0  # see `for_step`
+    layout: Layout | None = None  # see `tried_on`
+
+    def tried_on(self, inputs: Array, tokens: bool = False) -> Self:
+        """With the layout that these rows show. Refuses what plain PyTorch would run otherwise."""
+        from peergrad.learning.torch_layout import check_against_plain, find_layout
+
+        wants_logits = self.loss.task != "regression"
+        layout = find_layout(self._flatten, self._stored_shape, tokens, inputs, wants_logits)
+        check_against_plain(self._flatten(layout), inputs)
+        return replace(self, layout=layout)
+
+    @property
+    def _stored_shape(self) -> tuple[int, ...]:
+        return self.shape or (self.inputs,)
+
+    def _flatten(self, layout: Layout, dtype: str = "float32") -> "FlatModule":
+        return _new_flat_module(self.code, self.outputs, layout, self.device, dtype)
 
     @cached_property
     def flat(self) -> "FlatModule":
-        return self._flat("float32")
+        return _flat_module(
+            self.code, self.outputs, self.layout or self._first_layout(), self.device
+        )
 
-    def _flat(self, dtype: str) -> "FlatModule":
-        shape = self.shape or (self.inputs,)
-        return _flat_module(self.code, shape, self.outputs, self.device, dtype)
+    def _first_layout(self) -> Layout:
+        """The migration of a model that was stored with none."""
+        from peergrad.learning.torch_layout import layout_in_first_models
+
+        rows = stand_in_rows(TRIAL_ROWS, self.inputs)
+        return layout_in_first_models(self._flatten, self._stored_shape, rows)
 
     @property
     def size(self) -> int:
@@ -58,15 +80,19 @@ class TorchModel(OneAtATime):
         return super().prox(weights, mu) + (w - weights)
 
     def at(self, round_: float) -> Self:
-        return replace(self, round=round_) if self.flat.is_random else self
+        return replace(self, round=round_) if self.flat.layout.is_random else self
 
     def for_step(self, mu: float) -> Self:
         """Running statistics follow the batches at about PyTorch's pace, however short the step."""
-        return replace(self, buffer_gain=BUFFER_PACE / mu)
+        return replace(self, buffer_gain=1 / mu)
 
     def in_float64(self, samples: Samples) -> Callable[[Array], tuple[float, Array]]:
         """From weights to the mean loss in training, and its gradient: for finite differences."""
-        flat, (features, targets), losses = self._flat("float64"), samples, np.zeros(1)
+        flat, (features, targets), losses = (
+            self._flatten(self.flat.layout, "float64"),
+            samples,
+            np.zeros(1),
+        )
 
         def slopes(scores: Array) -> Array:
             losses[0] = self.loss.value(scores, targets).mean()
@@ -92,7 +118,7 @@ class TorchModel(OneAtATime):
             return np.zeros_like(w)
         # The round and the rows are the same on every engine and after a resume, and the rows
         # differ between nodes, seeds and trials.
-        seed = crc32(inputs.tobytes(), int(self.round) % 2**32) if self.flat.is_random else 0
+        seed = crc32(inputs.tobytes(), int(self.round) % 2**32) if self.flat.layout.is_random else 0
         return self.flat.gradient(w, inputs, slopes, self.buffer_gain * float(weights.sum()), seed)
 
 
@@ -102,8 +128,10 @@ def state_dict(model: Model, w: Array) -> dict[str, Any]:
     return model.flat.state_dict(w)
 
 
-@lru_cache(maxsize=4)
-def _flat_module(*arguments: Any) -> "FlatModule":
+def _new_flat_module(*arguments: Any) -> "FlatModule":
     from peergrad.learning.torch_module import FlatModule
 
     return FlatModule(*arguments)
+
+
+_flat_module = lru_cache(maxsize=4)(_new_flat_module)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,6 @@ from peergrad.base.errors import InputError
 from peergrad.base.records import record
 from peergrad.learning.losses import Loss, row_weights, unweighted
 from peergrad.learning.neural import OneAtATime
-from peergrad.learning.plugins import Plugin
 
 ROWS_AT_ONCE = 1024
 
@@ -52,8 +50,6 @@ class UserModel(ABC):
 
 @record("PluginModel")
 class PluginModel(OneAtATime):
-    code: Plugin = field(kw_only=True)
-
     @cached_property
     def own(self) -> UserModel:
         kind = self.code.load(UserModel)  # type: ignore[type-abstract]

@@ -5,7 +5,7 @@ Only a model that is the user's own code needs any to be run: the model.py besid
 
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -22,7 +22,7 @@ from peergrad.data.predicting import Predictions, predict_rows
 from peergrad.graphs.network import Name
 from peergrad.learning.losses import Task
 from peergrad.learning.model import LinearModel, Model
-from peergrad.learning.neural import Mlp
+from peergrad.learning.neural import Layout, Mlp
 from peergrad.learning.plugins import Plugin
 from peergrad.learning.torch_model import TorchModel, state_dict
 from peergrad.learning.user_model import PluginModel
@@ -43,6 +43,7 @@ class _Neural(BaseModel):
     scale: float = 1.0
     shape: _Widths = ()
     attribute: str = ""  # in model.py
+    layout: Layout | None = None
 
 
 class _Description(BaseModel):
@@ -68,7 +69,9 @@ class _Description(BaseModel):
             raise InputError(f"Cannot read this model's code, {CODE}: {error}.") from None
         if own.kind == "own":
             return PluginModel(*shared, intercept=own.intercept, code=code)
-        return TorchModel(*shared, intercept=own.intercept, code=code, shape=own.shape)
+        return TorchModel(
+            *shared, intercept=own.intercept, code=code, shape=own.shape, layout=own.layout
+        )
 
 
 def describe_model(model: Model, folder: RunFolder) -> dict[str, Any]:
@@ -80,6 +83,8 @@ def describe_model(model: Model, folder: RunFolder) -> dict[str, Any]:
         folder.write_text(folder.path / CODE, model.code.source)
         kind = "torch" if isinstance(model, TorchModel) else "own"
         own |= {"kind": kind, "attribute": model.code.attribute}
+        if isinstance(model, TorchModel):
+            own["layout"] = asdict(model.flat.layout)
     elif isinstance(model, Mlp):
         own["kind"] = "mlp"
     return keys | {"loss": loss} | ({"neural": own} if "kind" in own else {})

@@ -44,7 +44,8 @@ from peergrad.scenario.algorithm import (
     is_plugin,
     read_plugin,
 )
-from peergrad.scenario.model import check_single_rows, neural_mu, of_kind, with_class_weights
+from peergrad.scenario.model import neural_mu, of_kind, with_class_weights
+from peergrad.scenario.own_model import tried
 
 STREAM_RHO = 0.01  # the default where rows cannot be counted
 STEADY_SHARE = 0.4  # of a network's peak step, where the step never decays
@@ -91,6 +92,7 @@ def learning_config(
     label: Label | None = None,
     intercept: bool = False,
     shape: Sequence[int] | None = None,
+    source: Source | None = None,
 ) -> LearningConfig:
     """Fill in the defaults, and refuse what cannot run.
 
@@ -106,6 +108,8 @@ def learning_config(
         linear = replace(linear, intercept_centre=centre)
     linear = replace(linear, precision=_precision(scenario, linear, symmetric))
     model = of_kind(scenario.model, linear, intercept, label, shape)
+    single_rows = endless or scenario.data.batch_samples * rows_per_sample == 1
+    model = tried(model, scenario.data, source, single_rows)
     name, options = algorithm_choice(scenario, model, symmetric)
     if (key := traits_of(name).poster_key) and options.get(key) == POSTER:
         if poster_radius is None:
@@ -139,8 +143,6 @@ def learning_config(
         capped = keys.step_name == "auto" and batch_size != FULL
         step = replace(step, capped=capped, momentum=keys.momentum or 0.0)
     else:
-        if batch_size * rows_per_sample == 1 or endless:
-            check_single_rows(model)
         mu = neural_mu(model, batch_size, mean_square_norm, label) / largest_share
         step = _neural_step(keys, mu, scenario.rounds, endless)
     if step.cosine_rounds and endless and "rounds" not in scenario.model_fields_set:

@@ -6,16 +6,15 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from peergrad.base.errors import InputError
-from peergrad.base.text import counted, listed, shown
+from peergrad.base.text import listed, shown
 from peergrad.data.encoding import Label
 from peergrad.data.reading.rows import keys_of
 from peergrad.data.section import Section
 from peergrad.learning.losses import LOSSES
-from peergrad.learning.model import LinearModel, Model, Precision, Samples
+from peergrad.learning.model import LinearModel, Model, Precision
 from peergrad.learning.neural import Mlp
 from peergrad.learning.torch_model import TorchModel
 from peergrad.learning.user_model import PluginModel, UserModel
@@ -135,44 +134,14 @@ def of_kind(
     code = read_plugin("model.kind", str(section.kind), MAX_MODEL_SOURCE_BYTES)
     found = code.find()
     if isinstance(found, type) and issubclass(found, UserModel):
-        return _tried(PluginModel(**shared, code=code), code.title)
+        return PluginModel(**shared, code=code)
     if not callable(found) or type(found).__module__.startswith("torch"):
         raise InputError(
             f"{code.title} must be a subclass of peergrad.api.Model, or a function that returns a "
             "torch.nn.Module."
         )
     device = section.device or "auto"
-    return _tried(
-        TorchModel(**shared, code=code, shape=tuple(shape or ()), device=device), code.title
-    )
-
-
-def _tried(model: Model, title: str, rows: int = 3) -> Model:
-    """One call of each method, so that a mistake shows here and not in every agent."""
-    rng = np.random.default_rng(0)
-    samples = Samples(rng.standard_normal((rows, model.features)), np.ones(rows))
-    try:
-        w = model.initial(rng)
-        if w.ndim != 1 or not w.size or not np.isfinite(w).all():
-            raise InputError(f"{title} must start from one flat vector of finite weights.")
-        wanted = (rows, model.classes) if model.classes else (rows,)
-        if (shape := model.scores(w, samples.features).shape) != wanted:
-            raise InputError(f"{title} gives scores of shape {shape} where {wanted} are needed.")
-        model.gradient(w, samples)
-    except InputError:
-        raise
-    except Exception as error:
-        fix = "\nA step has one row if data.batch_size is 1, or a stream is slow." * (rows == 1)
-        raise InputError(
-            f"{title} fails on {counted(rows, 'row')} of random numbers: {error!r}{fix}"
-        ) from error
-    return model
-
-
-def check_single_rows(model: Model) -> None:
-    """Batch normalisation with no running statistics, for one, cannot learn from them."""
-    if isinstance(model, TorchModel | PluginModel):
-        _tried(model, model.code.title, rows=1)
+    return TorchModel(**shared, code=code, shape=tuple(shape or ()), device=device)
 
 
 def neural_mu(model: Model, batch_size: int, mean_square_norm: float, label: Label | None) -> float:

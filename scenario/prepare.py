@@ -41,6 +41,7 @@ from peergrad.scenario.learning import (
     resolved_keys,
     task_of,
 )
+from peergrad.scenario.own_model import without_failing_rows
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -116,6 +117,7 @@ def prepare(
 
     scenario = scenario.model_copy(update={"graph": section, "data": dataset.section})
     config = _config(scenario, dataset, source)
+    dataset = without_failing_rows(config.model, dataset)
     check_graph(config, network.mixing)
     if network.nodes * config.model.size > MAX_ESTIMATE_NUMBERS:
         raise InputError(
@@ -226,6 +228,7 @@ def _config(scenario: Scenario, dataset: Dataset, graph: GraphSource) -> Learnin
         poster_radius=dual_radius,
         table=table,
         label_mean=dataset.label_mean,
+        source=dataset.source,
         **described(dataset.encoding),
     )
 
