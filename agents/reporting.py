@@ -12,6 +12,10 @@ from peergrad.base.arrays import Array
 from peergrad.protocol.messages import Notice, Progress, Report, Snapshot, State, Traffic
 
 
+def public_scores(source: SampleSource) -> dict[str, float]:
+    return source.public_scores() if isinstance(source, ScoredSource) else source.scores()
+
+
 class Reporter:
     def __init__(
         self,
@@ -50,7 +54,7 @@ class Reporter:
         who = (spec.run, spec.node, spec.incarnation)
         when = (schedule.round, neighbours.seconds(now), schedule.step_log.recent)
         links, sent = neighbours.table(now, lately_s), spec.earlier_bytes + neighbours.traffic.bytes
-        report = Report(*who, state, *when, links, estimate, self._source.scores(), sent)
+        report = Report(*who, state, *when, links, estimate, public_scores(self._source), sent)
         if isinstance(self._source, ScoredSource):
             report = replace(report, flow=self._source.flow, pause_s=schedule.timeouts.pause_s)
         if self._liars.named:

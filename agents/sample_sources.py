@@ -5,14 +5,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from peergrad.base.arrays import Array
+from peergrad.agents.row_pace import RowPace
+from peergrad.base.arrays import Array, Ints
 from peergrad.base.records import record
 from peergrad.learning.class_tally import ClassTally
 from peergrad.learning.config import ENDLESS, LearningConfig
+from peergrad.learning.lone import LoneLearner
 from peergrad.learning.model import LinearModel, Model, Samples, weighted
 from peergrad.learning.samples import Feed, Stream, Table
 
@@ -20,8 +22,8 @@ SCORED_ROWS = 2000  # the scores forget older rows at this scale, so that they f
 FEWEST_JUDGED_ROWS = 50  # the loss on fewer is mostly that of the start
 RUINED = 10  # times the zero model's loss; on so few rows, twice can be chance
 RETESTED_NUMBERS = 2**20  # the most that `is_ruined` keeps
-BACKLOG_TABLES = 8
-STALLED_S = 60.0  # with no row
+BACKLOG_TABLES = 2
+TOLD_DIGITS = 3  # of the scores that leave a host
 
 Flow = Literal["arriving", "stalled", "ended"]
 
@@ -36,10 +38,12 @@ class StreamPosition:
     heading: list[str] = field(default_factory=list)  # the titles and the header that apply there
     opening: list[int] = field(default_factory=list)  # checksums of a pipe's first lines
     # A file is known by the checksum of the bytes before `seen`, whatever its name is by now.
+    # In a pipe, `seen` numbers the reads.
     seen: int = 0
     checksum: int = 0
     inode: int = 0
     modified_ns: int = 0
+    finished: list[int] | None = None  # checksums of how a log's older files begin
 
 
 @record("Tally", frozen=False)
@@ -55,6 +59,11 @@ class SampleCounts:
     classes: list[int] = field(default_factory=list)  # the rows of each
     position: StreamPosition | None = None  # in its stream, after the last row that was learned
     drift: dict[str, int] = field(default_factory=dict)  # values that did not suit the encoding
+    columns: dict[str, list[float]] = field(default_factory=dict)  # as `Screen` has seen each
+    widened: dict[str, list[float]] = field(default_factory=dict)  # see `Drift`
+    encoding: str = ""  # that the weights are for, unless it follows from the roster's extensions
+    alone: dict[str, Array] = field(default_factory=dict)  # the lone learner's state
+    pace: RowPace = field(default_factory=RowPace)
 
 
 def is_useless(scores: Mapping[str, float]) -> bool:
@@ -75,7 +84,10 @@ class RunningScores:
         self._classes = None if numeric else ClassTally(model, sample_counts.classes)
         self._by_class: dict[str, float] | None = None  # kept until the next row
 
-    def test(self, estimate: Array, features: Array, targets: Array) -> None:
+    def test(
+        self, estimate: Array, features: Array, targets: Array, alone: Array | None = None
+    ) -> None:
+        """`alone` is a lone learner's estimate."""
         model, sample_counts, count = self._model, self._sample_counts, len(targets)
         scores, guess = model.scores(estimate, features), self._guess()
         self._target_sum += float(targets.sum())
@@ -83,7 +95,14 @@ class RunningScores:
         rivals = {"loss": scores, "zero_loss": np.zeros_like(scores)}
         if not self._classes:
             rivals["constant_loss"] = np.full_like(scores, guess)
-        totals = {name: float(model.loss.value(own, targets).sum()) for name, own in rivals.items()}
+        if alone is not None:
+            rivals["alone_loss"] = model.scores(alone, features)
+        losses = {name: model.loss.value(own, targets) for name, own in rivals.items()}
+        if alone is not None:
+            losses["difference_square"] = (losses["loss"] - losses["alone_loss"]) ** 2
+            # An older state has no such mean, and its lone learner starts as the shared one.
+            sample_counts.means.setdefault("alone_loss", sample_counts.means.get("loss", 0.0))
+        totals = {name: float(own.sum()) for name, own in losses.items()}
         if self._classes:
             self._classes.add(scores, predictions := model.predict(scores), targets)
             self._by_class = None
@@ -181,27 +200,39 @@ class Passes:
         return samples, slice(first, first + max(self._rows - step * batch, 0))
 
 
+class _Waiting(NamedTuple):
+    table: Table
+    start: StreamPosition
+    places: Ints  # of its rows, among those from `start` on
+    current: Callable[[Samples], Samples]
+
+
 class Backlog:
     """Rows that another thread hands in. When it is full that thread waits, so none is lost."""
 
     def __init__(self, config: LearningConfig, sample_counts: SampleCounts | None = None) -> None:
         sample_counts = sample_counts or SampleCounts()
-        self._tables: queue.Queue[tuple[Table, StreamPosition, int]] = queue.Queue(BACKLOG_TABLES)
-        self._current: tuple[Table, StreamPosition, int] | None = None
+        self._tables: queue.Queue[_Waiting] = queue.Queue(BACKLOG_TABLES)
+        self._current: _Waiting | None = None
         self._used = 0
         self._batch_size, self._sample_counts = config.batch_size, sample_counts
         self._window: deque[Samples] = deque(maxlen=config.window)
-        self._carry: Mapping[int, Callable[[Array], Array]] = {}
         self.closed = False
         self.failure: Exception | None = None
         self.skipped, self.clipped = sample_counts.skipped, sample_counts.clipped
 
-    def put(self, table: Table, start: StreamPosition | None = None, extensions: int = 0) -> None:
-        self._tables.put((table, start or StreamPosition(), extensions))
+    def put(
+        self,
+        table: Table,
+        start: StreamPosition | None = None,
+        places: Ints | None = None,
+        current: Callable[[Samples], Samples] = lambda samples: samples,
+    ) -> None:
+        """`current` gives its rows in the encoding that holds when they are taken."""
+        places = np.arange(len(table.targets)) if places is None else places
+        self._tables.put(_Waiting(table, start or StreamPosition(), places, current))
 
-    def extend(self, carry: Mapping[int, Callable[[Array], Array]]) -> None:
-        """For each earlier number of extensions, how its rows become those of the new encoding."""
-        self._carry = carry
+    def clear_window(self) -> None:
         self._window.clear()
 
     @property
@@ -214,14 +245,11 @@ class Backlog:
 
     def take(self, step: int) -> tuple[Samples, slice]:
         """A batch that isn't full is taken as it is: the rest may never come."""
-        table, start, extensions = current = self._current or self._tables.get_nowait()
-        rows = slice(self._used, stop := min(self._used + self._batch_size, len(table.targets)))
-        self._current, self._used = (current, stop) if stop < len(table.targets) else (None, 0)
-        self._sample_counts.position = replace(start, rows=start.rows + stop)
-        features = table.dense(rows)
-        if extensions in self._carry:
-            features = self._carry[extensions](features)
-        self._window.append(fresh := Samples(features, table.targets[rows]))
+        table, start, places, current = waiting = self._current or self._tables.get_nowait()
+        rows = slice(self._used, stop := min(self._used + self._batch_size, len(places)))
+        self._current, self._used = (waiting, stop) if stop < len(places) else (None, 0)
+        self._sample_counts.position = replace(start, rows=start.rows + int(places[stop - 1]) + 1)
+        self._window.append(fresh := current(Samples(table.dense(rows), table.targets[rows])))
         last = slice(-len(fresh.targets), None)
         if len(self._window) == 1:
             return fresh, last
@@ -238,10 +266,14 @@ class ScoredSource:
         sample_counts: SampleCounts,
         guess: float | None,
         endless: bool = False,
+        lone: LoneLearner | None = None,
+        trusts: bool = True,
     ) -> None:
-        """`guess` is as in `RunningScores`. `endless` is data.endless."""
-        self._endless = endless
-        self._taken_at, self._has_taken = time.monotonic(), False
+        """`guess` is as in `RunningScores`. `trusts` is privacy.trust_members."""
+        self._endless, self._lone, self._trusts = endless, lone, trusts
+        self._taken_at, self._drained = time.monotonic(), False
+        self._told: dict[str, float] = {}
+        self._told_rows = 0
         self.arrivals, self._model, self._sample_counts = arrivals, config.model, sample_counts
         self._scores = RunningScores(config.model, sample_counts, guess)
         self._full = config.batch_size * config.window
@@ -252,12 +284,20 @@ class ScoredSource:
         if not self.arrivals.ready:
             return None
         samples, fresh = self.arrivals.take(self._sample_counts.steps)
-        self._sample_counts.steps += 1
-        self._taken_at, self._has_taken = time.monotonic(), True
+        counts, lone, now = self._sample_counts, self._lone, time.monotonic()
+        counts.steps += 1
+        if self._drained:
+            counts.pace.waited(now - self._taken_at)
+        self._taken_at, self._drained = now, not self.arrivals.ready
         self._latest.append(samples)
         if len(targets := samples.targets[fresh]):
-            self._scores.test(estimate, samples.features[fresh], targets)
-        return self._scores.weighed(samples, self._full)
+            alone = lone.estimate if lone else None
+            self._scores.test(estimate, samples.features[fresh], targets, alone)
+        samples = self._scores.weighed(samples, self._full)
+        if lone:
+            lone.learn(counts.steps, samples)
+            counts.alone = lone.state
+        return samples
 
     @property
     def idle_s(self) -> float:
@@ -273,7 +313,8 @@ class ScoredSource:
     def flow(self) -> Flow:
         if self.arrivals.ended:
             return "ended"
-        lately = self._has_taken and self.idle_s < STALLED_S
+        counts = self._sample_counts
+        lately = counts.steps and self.idle_s < counts.pace.patience_s
         return "arriving" if lately or self.arrivals.ready else "stalled"
 
     def is_ruined(self, estimate: Array) -> bool:
@@ -289,3 +330,15 @@ class ScoredSource:
         sample_counts = self._sample_counts
         sample_counts.skipped, sample_counts.clipped = self.arrivals.skipped, self.arrivals.clipped
         return self._scores.values()
+
+    def public_scores(self) -> dict[str, float]:
+        """For other hosts. A mean that moved with each row would show that row's label."""
+        scores, rows = self.scores(), self._sample_counts.rows
+        if self._trusts:
+            return scores
+        counts = {name: value for name, value in scores.items() if isinstance(value, int)}
+        is_last = self.arrivals.ended and rows >= FEWEST_JUDGED_ROWS
+        if rows >= self._told_rows + FEWEST_JUDGED_ROWS or is_last:
+            self._told = {name: float(f"{own:.{TOLD_DIGITS}g}") for name, own in scores.items()}
+            self._told_rows = rows
+        return self._told | counts

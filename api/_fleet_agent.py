@@ -6,6 +6,7 @@ import json
 import queue
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +17,8 @@ from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError, RunError
 from peergrad.data.predicting import Predictions
 from peergrad.data.private import OwnStream
-from peergrad.data.reading.feeds import Chunk
 from peergrad.data.reading.formats.json_lines import DECODER
+from peergrad.data.reading.pipes import Chunk, LineSource
 from peergrad.data.section import DataSection
 from peergrad.deploy.access import Options
 from peergrad.fleet.serving.answers import predictions
@@ -28,7 +29,7 @@ MAX_WAITING_LINES = 1024
 LOOK_S = 0.01
 
 
-class _FedLines:
+class _FedLines(LineSource):
     """The agent's stream: one JSON object a line."""
 
     name, is_stream = "feed()", True
@@ -38,7 +39,12 @@ class _FedLines:
         self.stream: OwnStream | None = None
 
     def open(
-        self, section: DataSection, seed: int, node: int, saved: StreamPosition | None
+        self,
+        section: DataSection,
+        seed: int,
+        node: int,
+        saved: StreamPosition | None,
+        journal: Path | None,
     ) -> OwnStream:
         as_json = section.model_copy(update={"format": None, "skip": None})
         self.stream = OwnStream(as_json, self, saved and StreamPosition())

@@ -21,6 +21,7 @@ from benchmarks.measure import MB, ONE_THREAD, PEERGRAD, Bench, last_number, sho
 ROOT = Path(__file__).parents[1]
 COLUMNS, REQUESTS_PER_S, CLIENTS, SECONDS = 20, 500, 8, 6
 SCENARIO = '[graph]\nkind = "path"\nnodes = 2\n[data]\nsource = "private"\nendless = true\n'
+SCENARIO += 'classes = ["no", "yes"]\n'
 SETTLED_S, IDLE_S, MONTH_S = 320, 180, 30 * 86400  # pauses are at their longest by then
 
 

@@ -11,17 +11,15 @@ from peergrad.base.arrays import Mask
 from peergrad.base.errors import InputError
 from peergrad.data.encoding import Encoding
 from peergrad.data.encoding.cleaning import cleaned, labelled_rows, unfit_cells
-from peergrad.data.encoding.drift import Drift
-from peergrad.data.encoding.encoder import encode, match_columns
+from peergrad.data.encoding.encoder import empty_rows, encode, match_columns
 from peergrad.data.encoding.statistics import Statistics, summarize
 from peergrad.data.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_MAGNITUDE
 from peergrad.data.reading.cells import SKIP
 from peergrad.data.reading.dialect import SEPARATORS
-from peergrad.data.reading.rows import Rows, listed, quoted
+from peergrad.data.reading.formats.arff import is_arff_heading
+from peergrad.data.reading.rows import Column, Rows, listed, quoted
 from peergrad.data.section import DataSection
-from peergrad.data.streams import parser_for
-from peergrad.data.streams.arff import is_arff_heading
-from peergrad.data.streams.base import Names, Parser
+from peergrad.data.streams import Names, Parser, parser_for
 from peergrad.learning.samples import Table
 
 log = logging.getLogger("peergrad.agent")
@@ -38,30 +36,29 @@ def _parse(parser: Parser, lines: Sequence[str]) -> tuple[Rows | None, list[str]
     return parser.parse(_tidy(lines), problems), problems
 
 
-def summarize_lines(section: DataSection, first_lines: Sequence[str]) -> Statistics:
-    """The statistics of the good rows among a stream's first lines, which may be none."""
-    if sum(bool(line.strip()) for line in first_lines) < 2:  # one line may be a header
-        return Statistics()
-    rows, _ = _parse(parser_for(section, _tidy(first_lines), Names()), first_lines)
-    if rows is None or not len(rows := labelled_rows(section, rows, skip=True)):
-        return Statistics()
-    return summarize(section, rows)
+def first_rows(section: DataSection, lines: Sequence[str]) -> Rows | None:
+    """The good rows among a stream's first lines, before there is an encoding."""
+    if sum(bool(line.strip()) for line in lines) < 2:  # one line may be a header
+        return None
+    rows, _ = _parse(parser_for(section, _tidy(lines), Names()), lines)
+    return (rows and labelled_rows(section, rows, skip=True)) or None
+
+
+def summarize_lines(section: DataSection, lines: Sequence[str]) -> Statistics:
+    return summarize(section, rows) if (rows := first_rows(section, lines)) else Statistics()
 
 
 class LineEncoder:
-    """Encodes a stream. `skipped` counts its bad rows, and `last_problem` describes the latest.
+    """Gives a stream's rows that fit the `encoding`, which may be replaced by one of its columns.
 
-    Without `first_lines`, the stream's layout is taken from the first line that fits `encoding`.
+    `skipped` counts the others, and `last_problem` describes the latest. Without `first_lines`,
+    the stream's layout is taken from the first line that fits.
     """
 
     def __init__(
-        self,
-        section: DataSection,
-        encoding: Encoding,
-        first_lines: Sequence[str] = (),
-        drift: Drift | None = None,
+        self, section: DataSection, encoding: Encoding, first_lines: Sequence[str] = ()
     ) -> None:
-        self._section, self._encoding, self._drift = section, encoding, drift
+        self._section, self.encoding = section, encoding
         used = [encoding.label.column, *encoding.used_columns]
         self._names = Names(encoding.columns, used) if encoding.named else Names()
         self._absent: list[str] = []
@@ -69,6 +66,7 @@ class LineEncoder:
         self._early: list[str] = []  # a header, or the like, that no row has followed yet
         self.skipped = 0
         self.last_problem: str | None = None
+        self.unknown_classes: list[str] = []  # the label of each such row, in the latest call
         if sum(bool(line.strip()) for line in first_lines) > 1:
             self._parser = self._matching_parser(section, first_lines)
         # Started from single lines, it cannot tell titles from bad rows, but data.skip counts them.
@@ -76,16 +74,20 @@ class LineEncoder:
 
     @property
     def heading(self) -> list[str]:
-        """What a new encoder must be given first, to go on from here."""
+        """What a new reader must be given first, to go on from here."""
         heading = self._parser.heading if self._parser else self._early
         return [""] * self._titles_unseen + heading
 
-    def extend(self, encoding: Encoding, drift: Drift) -> None:
-        """Go on with an extension of its encoding, which has the same columns."""
-        self._encoding, self._drift = encoding, drift
-
     def encode(self, *lines: str) -> Table | None:
+        if (rows := self.rows(*lines)) is None:
+            return None
+        features, targets = encode(self.encoding, rows)
+        assert targets is not None
+        return Table(features, targets)
+
+    def rows(self, *lines: str) -> Rows | None:
         """The good rows among these lines. Many lines in one call cost far less than one each."""
+        self.unknown_classes = []
         while self._parser is None and lines:
             self._try_to_start(lines[0])
             lines = lines[self._parser is None :]
@@ -94,15 +96,15 @@ class LineEncoder:
         rows, problems = _parse(self._parser, lines)
         self._tell_of_absent(self._parser.absent)
         self._skip(len(problems), problems[-1] if problems else "")
-        return None if rows is None else self._encode_good(rows)
+        return None if rows is None else self.fitting(rows)
 
     def _matching_parser(self, section: DataSection, lines: Sequence[str]) -> Parser:
         parser = parser_for(section, _tidy(lines), self._names)
         rows, _ = _parse(copy(parser), lines)
-        if rows is None or (rows.matrix is None) != (self._encoding.sparse is None):
+        if rows is None or (rows.matrix is None) != (self.encoding.sparse is None):
             raise InputError("The stream has no row in the format of the other agents' data.")
-        if self._encoding.label.column not in match_columns(self._encoding, rows):
-            raise InputError(f"The stream lacks the label, {quoted(self._encoding.label.column)}.")
+        if self.encoding.label.column not in match_columns(self.encoding, rows):
+            raise InputError(f"The stream lacks the label, {quoted(self.encoding.label.column)}.")
         return parser
 
     def _try_to_start(self, line: str) -> None:
@@ -123,7 +125,9 @@ class LineEncoder:
                 problem = problem or str(error)
                 continue
             rows, _ = _parse(copy(parser), [line])
-            if rows is not None and not (problem := self._faults(rows)[1]):
+            if rows is not None and not (
+                problem := self._faults(match_columns(self.encoding, rows))[1]
+            ):
                 self._parser = parser
                 self._skip(len(self._early) * (len(lines) == 1), "a first line fits no row")
                 return
@@ -133,15 +137,12 @@ class LineEncoder:
         self._skip(len(self._early), problem)
         self._early = [line[:MAX_LINE_CHARS]]
 
-    def _faults(self, rows: Rows) -> tuple[Mask, str]:
+    def _faults(self, columns: dict[str, Column]) -> tuple[Mask, str]:
         """Which rows are bad, and what is wrong with one of them."""
-        encoding = self._encoding
-        columns = match_columns(encoding, rows)
+        encoding = self.encoding
         unfit = unfit_cells(encoding, columns)
         targets, unknown = encoding.label.encode(columns[encoding.label.column])
         unfit[encoding.label.column] = unknown | (np.abs(targets) > MAX_MAGNITUDE)
-        if self._section.bad_rows != "error":  # which a row with no label to learn from is not
-            unfit[encoding.label.column] |= np.isnan(targets)
         bad = np.logical_or.reduce(list(unfit.values()))
         for name, cells in unfit.items():
             if cells.any():
@@ -149,20 +150,24 @@ class LineEncoder:
                 return bad, f"column {quoted(name)} holds {cell}"
         return bad, ""
 
-    def _encode_good(self, rows: Rows) -> Table | None:
-        bad, problem = self._faults(rows := cleaned(rows, self._encoding.reading))
+    def fitting(self, rows: Rows) -> Rows | None:
+        """Those that can be encoded, and have a label and a feature."""
+        encoding = self.encoding
+        columns = match_columns(encoding, rows := cleaned(rows, encoding.reading))
+        bad, problem = self._faults(columns)
+        targets, unknown = encoding.label.encode(label := columns[encoding.label.column])
+        if encoding.label_names and unknown.any():
+            names, codes = label.take(np.flatnonzero(unknown)).categories()
+            self.unknown_classes = [names[code] for code in codes]
+        # Whatever data.bad_rows says, these are no error: they only have nothing to teach.
+        useless = (np.isnan(targets) | empty_rows(encoding, columns)) & ~bad
+        if useless.any():
+            lacking = "label" if np.isnan(targets[np.flatnonzero(useless)[-1]]) else "feature"
+            self.skipped += int(useless.sum())
+            self.last_problem = f"there is no {lacking}"
         self._skip(int(bad.sum()), problem)
-        if bad.all():
-            return None
-        features, targets = encode(self._encoding, rows := rows.take(np.flatnonzero(~bad)))
-        if self._drift:
-            self._drift.observe(match_columns(self._encoding, rows))
-        assert targets is not None
-        table, labelled = Table(features, targets), np.flatnonzero(~np.isnan(targets))
-        if len(labelled) == len(targets):
-            return table
-        self.skipped += len(targets) - len(labelled)
-        return table.subset(labelled) if len(labelled) else None
+        kept = np.flatnonzero(~bad & ~useless)
+        return rows if len(kept) == len(rows) else rows.take(kept) if len(kept) else None
 
     def _skip(self, count: int, problem: str) -> None:
         if count and self._section.bad_rows == "error":

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Protocol
 
 from peergrad.agents.sample_sources import StreamPosition
-from peergrad.base.errors import InputError
+from peergrad.base.errors import InputError, RunError
 from peergrad.data.private import OwnFile, OwnStream
-from peergrad.data.reading.feeds import Pipe
 from peergrad.data.reading.following import FollowedFile
+from peergrad.data.reading.pipes import Pipe
 from peergrad.data.section import DataSection
 
 STDIN = "-"
@@ -19,8 +19,14 @@ class OwnRows(Protocol):
     def is_stream(self) -> bool: ...
 
     def open(
-        self, section: DataSection, seed: int, node: int, saved: StreamPosition | None
-    ) -> OwnFile | OwnStream: ...
+        self,
+        section: DataSection,
+        seed: int,
+        node: int,
+        saved: StreamPosition | None,
+        journal: Path | None,
+    ) -> OwnFile | OwnStream:
+        """`journal` is a folder for what is read from a pipe."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,8 @@ class OwnData:
         if self.follow and self._is_piped:
             raise InputError("--follow needs --data to name a file. A pipe is read as it comes.")
         if not (self.is_stream or Path(self.source).is_file()):
-            raise InputError(
+            may_be_mounted_yet = not Path(self.source).parent.exists()
+            raise (RunError if may_be_mounted_yet else InputError)(
                 f"--data {self.source} is not a file.\n"
                 "For a log that is yet to be written, add --follow. For standard input, give -."
             )
@@ -48,12 +55,18 @@ class OwnData:
         return self.follow or self._is_piped
 
     def open(
-        self, section: DataSection, seed: int, node: int, saved: StreamPosition | None
+        self,
+        section: DataSection,
+        seed: int,
+        node: int,
+        saved: StreamPosition | None,
+        journal: Path | None,
     ) -> OwnFile | OwnStream:
         path = Path(self.source)
         if self.follow:
             return OwnStream(section, FollowedFile(path, section.charset), saved)
         if self._is_piped:
             named = None if self.source == STDIN else path
-            return OwnStream(section, Pipe(named, section.charset, bool(section.endless)), saved)
+            pipe = Pipe(named, section.charset, bool(section.endless), journal)
+            return OwnStream(section, pipe, saved)
         return OwnFile(section, path, seed, node)

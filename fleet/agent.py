@@ -2,7 +2,7 @@
 
 WAITING ──▶ AGREEING ──▶ LEARNING ──▶ ENDING
                 ▲            │
-                └────────────┘  when the owner extends the encoding
+                └────────────┘  when the encoding changes
 """
 
 import asyncio
@@ -25,11 +25,8 @@ from peergrad.agents.spec import AgentSpec, SampleSource, ShardSource
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.process import beside
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.fitting import fit
-from peergrad.data.encoding.statistics import Statistics
 from peergrad.data.own_data import OwnRows
 from peergrad.experiments.inputs import write_model
-from peergrad.fleet.agreement import Agreement
 from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.fleet.member import Member
 from peergrad.fleet.own_learning import OwnLearning
@@ -42,9 +39,9 @@ from peergrad.protocol.membership import (
     ABSENT_S,
     KEEP_STATE,
     MAX_MESSAGE_BYTES,
+    Agreed,
     HeartbeatReply,
     Start,
-    Terms,
 )
 from peergrad.protocol.messages import Snapshot, Steer
 from peergrad.protocol.roster import MAX_ROSTER_BYTES, Roster
@@ -52,11 +49,9 @@ from peergrad.results.folder import RunFolder
 from peergrad.results.saved_model import as_they_are
 from peergrad.results.trial import Trial
 from peergrad.scenario.initial import load_initial
-from peergrad.scenario.learning import task_of
 
 log = logging.getLogger("peergrad.agent")
 TICK_S = 0.1  # also how old the served model may be
-LOOK_S = 1.0  # between two looks at a stream, before the start
 SHORT_START_S = 3.0  # for neighbours that may well be absent
 SETTLE_S = 1.0  # of mixing, once all data has ended
 FIRST_WORD_S, LONGEST_QUIET_S = 2.0, 3600.0  # between two lines of the log
@@ -101,15 +96,13 @@ class FleetNode(Attendee):
                 else 'With --data, the scenario needs data.source = "private".'
             )
         self._shard: Prepared | None = None
-        self._agreement: Agreement | None = None
+        self._learning: OwnLearning | None = None
         if data is None:  # only this node's share of the scenario's data is kept
             trial = (experiment := member.read_shared_data()).trial(0)
             self._shard = *_shard_of(trial, config.node), experiment.dataset.encoding
             limit = max(frame_limit(self._shard[0], trial.network.nodes), 2 * MAX_ROSTER_BYTES)
         else:
-            self._own = data.open(
-                scenario.data, scenario.seed, config.node, saved.sample_counts.position
-            )
+            self._learning = OwnLearning(member, saved, data)
             limit = MAX_MESSAGE_BYTES
 
         keys = member.keys_of(config.neighbours)
@@ -119,10 +112,10 @@ class FleetNode(Attendee):
         )
         member.rosters.followers.append(self._follow_roster)
         member.introduce(service.inbox, service.address)
-        self._learning: OwnLearning | None = None
         self._monitor = MonitorLink(service, member.client, saved.history)
         self._exchange = EncodingExchange(member.sockets, config.node, service.address, keys)
-        self._exchange.terms = member.state.load("terms", Terms)
+        if agreed := member.state.load("terms", Agreed):
+            self._exchange.settle(agreed)
         self._told_addresses: dict[int, str] = {}
         if member.client.reply:
             self.on_reply(member.client.reply)
@@ -132,10 +125,14 @@ class FleetNode(Attendee):
 
     async def run(self) -> None:
         answering = self._exchange.answer(self._service.inbox, self._member.keyring is not None)
-        prepared = await beside(self._join(), answering, self._tell_why())
-        while await self._learn(*prepared) and self._learning:
-            self._phase, self._restarted = NodePhase.AGREEING, True
-            prepared = await self._learning.prepare()
+        try:
+            prepared = await beside(self._join(), answering, self._tell_why())
+            while await self._learn(*prepared) and self._learning:
+                self._phase, self._restarted = NodePhase.AGREEING, True
+                prepared = await self._learning.prepare()
+        finally:
+            if self._learning:
+                self._learning.stop_reading()
 
     @property
     def _has_agent(self) -> bool:
@@ -195,33 +192,20 @@ class FleetNode(Attendee):
     # Waiting and agreeing
 
     async def _join(self) -> Prepared:
-        member, exchange = self._member, self._exchange
-        reply = await beside(member.client.started(), self._look_at_rows())
-        exchange.run = reply.run
-        if self._shard:
+        started, own = self._member.client.started(), self._learning
+        reply = await (beside(started, own.look_at_rows()) if own else started)
+        self._exchange.run = reply.run
+        if own is None:
+            assert self._shard
             return self._shard
-        self._phase, scenario = NodePhase.AGREEING, member.scenario
-        fitting = partial(fit, scenario.data, task_of(scenario))
-        if scenario.data.is_declared:  # the scenario says all, so no statistics are passed
-            exchange.settle(Terms(Statistics().model_dump_json()))
-        node = member.run_config.node
-        self._agreement = Agreement(exchange, node, member.names, fitting, self._own)
-        encoding, pooled = await self._agreement.reach(reply.start or Start())
-        member.save("terms", exchange.terms)
-        exchange.shares.clear()
-        self._learning = OwnLearning(member, self._saved, self._own, encoding, pooled)
-        return await self._learning.prepare()
-
-    async def _look_at_rows(self) -> None:
-        """So that a stream with the wrong columns fails without waiting for the start."""
-        while not (self._shard or self._own.final):
-            await asyncio.to_thread(self._own.statistics)
-            await asyncio.sleep(LOOK_S)
+        self._phase = NodePhase.AGREEING
+        await own.agree(self._exchange, reply.start or Start())
+        return await own.prepare()
 
     @property
     def _waiting_for(self) -> str:
-        if self._agreement:
-            return self._agreement.waiting_for
+        if self._learning and self._learning.waiting_for:
+            return self._learning.waiting_for
         if (reply := self._member.client.fresh_reply) is None:
             return "an answer from the coordinator"
         return f"{', '.join(reply.awaited)} to join" if reply.awaited else "the run to begin"
@@ -245,7 +229,7 @@ class FleetNode(Attendee):
     async def _learn(
         self, spec: AgentSpec, source: SampleSource, encoding: Encoding | None
     ) -> bool:
-        """Whether it is to start again, because the owner has extended the encoding."""
+        """Whether it is to start again, because the encoding has changed."""
         member, service, reply = self._member, self._service, self._member.client.reply
         assert reply
         spec, initial = self._with_model(spec, encoding)
@@ -270,10 +254,12 @@ class FleetNode(Attendee):
                 self._saver.keep_saving(),
                 self._rosters.keep_up(),
                 self._narrate(),
+                *([self._learning.keep_up()] if self._learning else []),
                 self._keep_showing(initial, encoding or as_they_are(spec.config.model)),
             )
         finally:
             await self._saver.save_last()
+            self._note_saved()
         if again:
             return True
         if agent.state == "diverged":
@@ -329,6 +315,10 @@ class FleetNode(Attendee):
             snapshot=snapshot,
         )
 
+    def _note_saved(self) -> None:
+        if self._learning:
+            self._learning.note_saved(self._saver.counts_on_disk.position)
+
     def _hear(self, event: Event) -> None:
         if isinstance(event, Snapshot):
             self._saver.save_soon()
@@ -342,6 +332,7 @@ class FleetNode(Attendee):
             if self._rows and self._rows.arrivals.failure:
                 raise self._rows.arrivals.failure
             self._monitor.tell_if_due()
+            self._note_saved()
             await asyncio.sleep(TICK_S)
             if time.monotonic() - self._exhausted_at > SETTLE_S:
                 self._service.runtime.stop()
@@ -369,10 +360,11 @@ class FleetNode(Attendee):
     async def _keep_showing(self, initial: str, encoding: Encoding) -> None:
         member, check = self._member, HealthCheck(self._source, initial)
         while self._show:
-            warnings = self._learning.drift.warnings if self._learning else ()
+            screen = self._learning.screen if self._learning else None
+            warnings, problems = (screen.warnings, screen.problems) if screen else ((), ())
             counts = self._saver.counts_on_disk
             saved = {"rows": counts.rows, "skipped": counts.skipped, "clipped": counts.clipped}
-            about = (encoding, member.names, warnings, self._troubles)
+            about = (encoding, member.names, warnings, [*self._troubles, *problems])
             self._show(check.of(self._service.agent, *about, saved if member.state.path else None))
             await asyncio.sleep(TICK_S)
 

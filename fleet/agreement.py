@@ -8,46 +8,48 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 
 from peergrad.agents.resting import pause_after
 from peergrad.base.errors import InputError
-from peergrad.base.notes import Note
 from peergrad.base.text import counted
-from peergrad.data.encoding import Encoding
+from peergrad.data.encoding import Encoding, sharing
+from peergrad.data.encoding.fitting import fit
 from peergrad.data.encoding.merging import merge
 from peergrad.data.encoding.statistics import Statistics
 from peergrad.data.private import OwnFile, OwnStream
 from peergrad.data.reading.rows import listed
 from peergrad.fleet.encoding_exchange import EncodingExchange
-from peergrad.protocol.membership import Share, Start, Terms
+from peergrad.fleet.member import Member
+from peergrad.protocol.membership import Agreed, Share, Start
+from peergrad.scenario.learning import task_of
 
 log = logging.getLogger("peergrad.agent")
 TICK_S = 0.1
 LOOK_S = 1.0  # between two looks at a stream
 PATIENCE_S = 10.0  # for a founder that has fallen silent, and for streams that are slow
 ENOUGH_ROWS, FEWEST_ROWS = 1000, 20  # before that, and after
-HAND_ON_S = 1.5  # that a node which must give up still passes the terms on
-
-Fit = Callable[[Statistics], tuple[Encoding, list[Note]]]  # also gives lines for the log
+HAND_ON_S = 1.5  # that a node which must give up still passes the result on
+NO_CLASSES = (
+    "With data.endless, a class that the first rows lack may come at any time.\n"
+    'List them all in data.classes, as in classes = ["no", "yes"], or set data.positive.'
+)
 
 
 class Agreement:
     def __init__(
-        self,
-        exchange: EncodingExchange,
-        node: int,
-        names: Sequence[object],
-        fit: Fit,
-        own: OwnFile | OwnStream,
+        self, exchange: EncodingExchange, member: Member, own: OwnFile | OwnStream
     ) -> None:
-        self._exchange, self._node, self._names = exchange, node, names
-        self._fit, self._own = fit, own
+        self._exchange, self._member, self._own = exchange, member, own
+        self._node, self._section = member.run_config.node, member.scenario.data
+        self._task = task_of(member.scenario)
+        self._trusts = bool(member.scenario.privacy.trust_members)
+        self._told = member.state.load("share", Share)
         self._own_rows: int | None = None
 
     @property
     def waiting_for(self) -> str:
-        if self._own_rows is None or self._exchange.terms:
+        if self._own_rows is None or self._exchange.agreed:
             return f"{self._own.name} to be read"
         lack = self._exchange.lack or "the encoding, from a neighbour that has it"
         return f"{lack}; {self._own.name} has given {counted(self._own_rows, 'good row')}"
@@ -56,18 +58,19 @@ class Agreement:
         """The longer it waits, the more rarely it repeats itself. News goes out at once."""
         exchange, began = self._exchange, time.monotonic()
         exchange.start = start
+        if self._section.is_declared:  # the scenario says all, so no statistics are passed
+            exchange.settle(Agreed(Statistics().model_dump_json()))
         asked_at = looked_at = passed_at = -math.inf
         passed: dict[int, Share] = {}
-        while exchange.terms is None:
+        while exchange.agreed is None:
             waited_s = (now := time.monotonic()) - began
             pause_s = exchange.pause_s = pause_after(waited_s)
             if now - asked_at >= pause_s:
                 asked_at = now
                 exchange.ask_all()
             if looks := now - looked_at > LOOK_S:
-                looked_at, statistics = now, await asyncio.to_thread(self._own.statistics)
-                self._own_rows, text = statistics.rows, statistics.model_dump_json()
-                exchange.shares[self._node] = Share(self._node, text, self._own.final)
+                looked_at = now
+                exchange.shares[self._node] = await asyncio.to_thread(self._share, waited_s)
             news, shares = exchange.shares != passed, dict(exchange.shares)
             if start.parent is not None and (news or now - passed_at > max(LOOK_S, 3 * pause_s)):
                 passed_at = now
@@ -81,37 +84,92 @@ class Agreement:
             passed = shares
             await asyncio.sleep(TICK_S)
         exchange.pause_s = 0.0
+        exchange.shares.clear()
         try:
-            return await asyncio.to_thread(_adopt, self._fit, exchange.terms, self._own)
+            return await asyncio.to_thread(self._adopt, exchange.agreed)
         except InputError:
             await asyncio.sleep(HAND_ON_S)
             raise
 
+    def _share(self, waited_s: float) -> Share:
+        """Without trust it tells once, even across a restart: differences would show rows."""
+        own, exact = self._own, self._own.statistics()
+        self._own_rows = exact.rows
+        if self._trusts:
+            return Share(self._node, exact.model_dump_json(), own.final)
+        wanted = sharing.FEWEST_ROWS
+        if waited_s < PATIENCE_S:
+            wanted = max(wanted, ENOUGH_ROWS // len(self._member.names))
+        if self._told is None and (own.final or (exact.rows >= wanted and waited_s >= LOOK_S)):
+            told = sharing.shareable(self._section, self._task, own.rows())
+            self._told = Share(self._node, told.model_dump_json(), True)
+            self._member.save("share", self._told)
+        return self._told or Share(self._node, Statistics().model_dump_json(), False)
+
     def _decide(
         self, shares: Mapping[int, Share], founders: list[int], waited_s: float
-    ) -> Terms | str:
-        """The terms, or what is lacking for them.
+    ) -> Agreed | str:
+        """The result, or what is lacking for it.
 
         It takes more than half of the founders, so that a root which lost its state and its links
         cannot decide a second time.
         """
         shares, patient = {k: shares[k] for k in founders if k in shares}, waited_s < PATIENCE_S
+        if self._lacks_classes(self._task) or self._lacks_classes(self._own_kind()):
+            return Agreed(problem=NO_CLASSES)
         if len(shares) < (len(founders) if patient else len(founders) // 2 + 1):
-            absent = [str(self._names[k]) for k in founders if k not in shares]
+            absent = [str(self._member.names[k]) for k in founders if k not in shares]
             return f"the column statistics of these nodes: {listed(absent)}"
         final = all(share.final for share in shares.values())
         try:
             pooled = merge(_commonest_columns(shares))
-            wanted = ENOUGH_ROWS if patient else FEWEST_ROWS
-            if not final and (waited_s < LOOK_S or pooled.rows < wanted):
-                return f"{wanted:,} rows to make the encoding from: the nodes have {pooled.rows:,}"
-            self._fit(pooled)
+            if not final and (lack := self._lacking_rows(pooled, waited_s)):
+                return lack
+            if not (self._trusts or pooled.rows):
+                raise InputError("No node has enough rows to make the encoding from.")
+            if not self._trusts:
+                pooled = sharing.with_other_class(self._section, pooled)
+            encoding, _ = fit(self._section, self._task, pooled)
         except InputError as error:
             if final:
-                return Terms(problem=str(error))
+                return Agreed(problem=f"{error}\n{sharing.ADVICE * (not self._trusts)}".strip())
             cause = str(error).splitlines()[0].rstrip(".")  # a second class may yet come
             return f"rows that an encoding can be made from ({cause})"
-        return Terms(pooled.model_dump_json())
+        if self._lacks_classes(encoding.task):
+            return Agreed(problem=NO_CLASSES)
+        return Agreed(pooled.model_dump_json())
+
+    def _lacking_rows(self, pooled: Statistics, waited_s: float) -> str:
+        if self._trusts:
+            wanted = ENOUGH_ROWS if waited_s < PATIENCE_S else FEWEST_ROWS
+            if waited_s < LOOK_S or pooled.rows < wanted:
+                return f"{wanted:,} rows to make the encoding from: the nodes have {pooled.rows:,}"
+        elif not pooled.rows or waited_s < PATIENCE_S + 2 * LOOK_S:  # the slow ones tell by then
+            return (
+                f"a node with {sharing.FEWEST_ROWS} rows to make the encoding from, which "
+                "data.schema or privacy.trust_members would spare"
+            )
+        return ""
+
+    def _own_kind(self) -> str | None:
+        own = self._own.statistics()
+        label = own.columns.get(own.label)
+        return "multiclass" if label and label.words > label.numbers else None
+
+    def _lacks_classes(self, task: str | None) -> bool:
+        section = self._section
+        named = section.classes or section.positive is not None or section.negative is not None
+        return bool(section.endless and task not in (None, "regression") and not named)
+
+    def _adopt(self, agreed: Agreed) -> tuple[Encoding, Statistics]:
+        if agreed.problem:
+            raise InputError(agreed.problem)
+        pooled = Statistics.from_json(agreed.statistics)
+        merge({"the other agents": pooled, "this agent": self._own.statistics()})
+        encoding, lines = fit(self._section, self._task, pooled)
+        for line in lines:
+            log.info("agreed: %s", line)
+        return encoding, pooled
 
 
 def _commonest_columns(shares: Mapping[int, Share]) -> dict[str, Statistics]:
@@ -133,14 +191,3 @@ def _alike(one: Statistics, other: Statistics) -> bool:
     except InputError:
         return False
     return True
-
-
-def _adopt(fit: Fit, terms: Terms, own: OwnFile | OwnStream) -> tuple[Encoding, Statistics]:
-    if terms.problem:
-        raise InputError(terms.problem)
-    pooled = Statistics.from_json(terms.statistics)
-    merge({"the other agents": pooled, "this agent": own.statistics()})
-    encoding, lines = fit(pooled)
-    for line in lines:
-        log.info("agreed: %s", line)
-    return encoding, pooled

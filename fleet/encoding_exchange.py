@@ -3,11 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import zmq
 
-from peergrad.base.errors import RunError
-from peergrad.protocol.membership import MAX_MESSAGE_BYTES, Note, Share, Start, Terms
+from peergrad.base.errors import InputError, RunError
+from peergrad.data.encoding.revising import Revision
+from peergrad.protocol.membership import MAX_MESSAGE_BYTES, Agreed, Note, Share, Start
 from peergrad.protocol.messages import Contact
 from peergrad.protocol.packing import Bytes, MalformedError, pack, unpack
 from peergrad.protocol.roster import RosterNote
@@ -30,11 +32,12 @@ class EncodingExchange:
         self.senders = keys  # all who may send a note
         self.on_roster_note: Callable[[RosterNote], None] = lambda _: None
         self.run, self.start = "", Start()
-        self.terms: Terms | None = None
+        self.agreed: Agreed | None = None
+        self.revision = Revision()  # the one in `agreed`
         self.shares: dict[int, Share] = {}  # of this node, and of those below it in the tree
         self.lack = ""  # what the tree's root is waiting for, as far as known
         self.pause_s = 0.0  # between two askings, as the wait grows long
-        self._askers: set[int] = set()  # that still have no terms
+        self._askers: set[int] = set()  # that still lack it
         self.addresses: dict[int, str] = {}
         self.reached = False
 
@@ -66,28 +69,41 @@ class EncodingExchange:
             self.on_roster_note(note)
             return True
         same_run = bool(self.run) and note.run == self.run
-        if same_run and self.terms is None:
-            if note.terms:
-                self.settle(note.terms)
-            elif note.waiting and (self.start.late or note.sender == self.start.parent):
+        if same_run and note.agreed:
+            self.settle(note.agreed)
+        elif same_run and self.agreed is None:
+            if note.waiting and (self.start.late or note.sender == self.start.parent):
                 self.lack = note.waiting[:MAX_LACK_CHARS]
             self.shares |= {share.node: share for share in note.shares if share.node != self._node}
         if note.asks:
-            terms = self.terms if same_run else None
+            agreed = self.agreed if same_run else None
             if same_run:
                 self._askers.add(note.sender)
-            self._answer(note.sender, terms)
+            self._answer(note.sender, agreed)
         return True
 
-    def settle(self, terms: Terms) -> None:
+    def settle(self, agreed: Agreed) -> None:
         """Those that have asked may not ask again for long."""
-        self.terms = self.terms or terms
+        if not (self.agreed or agreed.statistics or agreed.problem):
+            return
+        self.agreed = self.agreed or agreed
+        with contextlib.suppress(InputError):
+            self.revise(Revision.of_text(agreed.revision))
         while self._askers:
-            self._answer(self._askers.pop(), self.terms)
+            self._answer(self._askers.pop(), self.agreed)
 
-    def _answer(self, node: int, terms: Terms | None) -> None:
-        lack = "" if self.terms else self.lack
-        self.send(node, Note(self._node, self._address, self.run, False, [], terms, lack))
+    def revise(self, revision: Revision) -> None:
+        if self.agreed and revision.is_later_than(self.revision):
+            self.revision, self.agreed = revision, replace(self.agreed, revision=revision.text)
+            self.tell_revision()
+
+    def tell_revision(self) -> None:
+        for node in self._keys:
+            self._answer(node, Agreed(revision=self.revision.text))
+
+    def _answer(self, node: int, agreed: Agreed | None) -> None:
+        lack = "" if self.agreed else self.lack
+        self.send(node, Note(self._node, self._address, self.run, False, [], agreed, lack))
 
     async def answer(self, inbox: Socket, encrypted: bool) -> None:
         """Until the runtime takes the socket over. Hellos that come early are sent again."""

@@ -31,6 +31,7 @@ from peergrad.scenario.digests import Digests, describe, digest, first_change, i
 from peergrad.scenario.learning import described, learning_config
 from peergrad.scenario.prepare import Experiment, prepare
 from peergrad.scenario.sharing import adopted, last_round, run_digest
+from peergrad.scenario.tuning import for_encoding
 
 log = logging.getLogger("peergrad.member")
 REMIND_S = 1.0
@@ -211,7 +212,7 @@ def private_config(
 ) -> LearningConfig:
     """`guess` is the best constant prediction. Only those that learn need it."""
     config = learning_config(
-        scenario,
+        for_encoding(scenario, encoding),
         task=encoding.task,
         features=encoding.features,
         classes=encoding.classes,

@@ -1,68 +1,162 @@
-"""What an agent with rows of its own learns with, from the agreed encoding and the roster."""
+"""An agent's own rows: from their source, through the fleet's encoding, to what it learns with.
+
+The encoding follows from the statistics that the founders agreed on, the agents' revision of its
+scales, and the owner's extensions and settings. When any of those changes, it `is_outdated`.
+"""
 
 import asyncio
 import logging
+import math
+import time
+import zlib
 from dataclasses import replace
 
 import numpy as np
 
 from peergrad.agents.runtime import frame_limit
-from peergrad.agents.sample_sources import ScoredSource
+from peergrad.agents.sample_sources import ScoredSource, StreamPosition
 from peergrad.agents.spec import AgentSpec, ReportSchedule
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.drift import Drift
-from peergrad.data.encoding.extending import Carry, extended
-from peergrad.data.encoding.fitting import clipper_for, constant_guess
+from peergrad.data.encoding.extending import (
+    Carry,
+    extended,
+    with_columns_of,
+    with_known_names,
+    without_dropped,
+)
+from peergrad.data.encoding.fitting import constant_guess, fit
+from peergrad.data.encoding.revising import Revision
+from peergrad.data.encoding.screen import Screen
 from peergrad.data.encoding.statistics import Statistics
-from peergrad.data.private import OwnFile, OwnStream
+from peergrad.data.own_data import OwnRows
+from peergrad.data.private import OwnStream
+from peergrad.fleet.agreement import Agreement
+from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.fleet.member import Member, private_config
 from peergrad.fleet.saving import AgentState
 from peergrad.learning.config import LearningConfig
-from peergrad.protocol.membership import MAX_MESSAGE_BYTES
+from peergrad.learning.lone import LoneLearner
+from peergrad.protocol.membership import MAX_MESSAGE_BYTES, Start
+from peergrad.protocol.roster import Roster
+from peergrad.scenario import Scenario
 from peergrad.scenario.initial import load_initial
-from peergrad.scenario.tuning import tuned
+from peergrad.scenario.learning import task_of
+from peergrad.scenario.tuning import ROW_KEYS, can_carry, tuned
 
 log = logging.getLogger("peergrad.agent")
+LOOK_S = 1.0  # between two looks at a stream, before the start
+TICK_S = 0.1
+FIRST_REPEAT_S, RAREST_REPEAT_S = 1.0, 300.0  # of a revision, for a neighbour that missed it
 _WEIGHTS = ("node.w", "node._average")  # of a snapshot. The rest starts afresh from these
 
 
 class OwnLearning:
-    def __init__(
-        self,
-        member: Member,
-        saved: AgentState,
-        own: OwnFile | OwnStream,
-        agreed: Encoding,
-        pooled: Statistics,
-    ) -> None:
-        self._member, self._saved, self._own = member, saved, own
-        self._agreed, self._pooled = agreed, pooled
-        self._guess = constant_guess(agreed, pooled)
-        self.encoding = extended(member.scenario.data, agreed, self._extensions[: saved.extensions])
+    """`look_at_rows` until the run starts, `agree`, and `prepare`. `keep_up` while it learns."""
+
+    encoding: Encoding  # once agreed: the one that the saved weights are for
+
+    def __init__(self, member: Member, saved: AgentState, data: OwnRows) -> None:
+        self._member, self._saved = member, saved
+        scenario, folder = member.scenario, member.state.path
+        position, journal = saved.sample_counts.position, folder and folder / "pipe"
+        node = member.run_config.node
+        self._own = data.open(scenario.data, scenario.seed, node, position, journal)
+        self._stream = self._own if isinstance(self._own, OwnStream) else None
+        self._agreement: Agreement | None = None
+        self._prepared_for: object = None
+        self._lone: LoneLearner | None = None
+        self.screen: Screen | None = None
         self.carried: Array | None = None  # its estimate, if `prepare` has just carried it over
+        member.rosters.followers.append(self._follow_roster)
+
+    # The rows that were read
+
+    def stop_reading(self) -> None:
+        if self._stream:
+            self._stream.stop()
+
+    @property
+    def has_unsaved_rows(self) -> bool:
+        """Whether a restart would lose rows that were read, and can yet be learned."""
+        return bool(self._stream and self._stream.has_unsaved_rows)
+
+    def note_saved(self, position: StreamPosition | None) -> None:
+        if self._stream and position:
+            self._stream.release(position)
+
+    # Before the start
+
+    async def look_at_rows(self) -> None:
+        """So that a stream with the wrong columns fails without waiting for the start."""
+        while not self._own.final:
+            await asyncio.to_thread(self._own.statistics)
+            await asyncio.sleep(LOOK_S)
+
+    @property
+    def waiting_for(self) -> str:
+        """Empty until it begins to agree."""
+        return self._agreement.waiting_for if self._agreement else ""
+
+    async def agree(self, exchange: EncodingExchange, start: Start) -> None:
+        self._exchange, self._agreement = exchange, Agreement(exchange, self._member, self._own)
+        self._agreed, self._pooled = await self._agreement.reach(start)
+        self._guess = constant_guess(self._agreed, self._pooled)
+        if stored := self._saved.sample_counts.encoding:
+            self.encoding = Encoding.from_json(stored)
+        else:
+            self.encoding = self._extended(self._agreed, self._saved.extensions)
+
+    # The encoding and the settings, as they change
 
     @property
     def _extensions(self) -> list[str]:
         return roster.extensions if (roster := self._member.rosters.latest) else []
 
+    @property
+    def _settings(self) -> dict[str, float | str | None]:
+        return roster.settings if (roster := self._member.rosters.latest) else {}
+
+    @property
+    def _scenario(self) -> Scenario:
+        return tuned(self._member.scenario, self._settings)
+
+    @property
+    def _wanted(self) -> object:
+        return len(self._extensions), self._exchange.revision, [*map(self._settings.get, ROW_KEYS)]
+
     def is_outdated(self) -> bool:
-        return len(self._extensions) > self.encoding.extensions
+        return self._wanted != self._prepared_for
+
+    async def keep_up(self) -> None:
+        """Revises the scales that its stream has outgrown, and passes each revision on."""
+        exchange, told_at, gap_s = self._exchange, -math.inf, FIRST_REPEAT_S
+        scenario = self._member.scenario
+        scales = self._stream and scenario.data.standardize is not False and can_carry(scenario)
+        while True:
+            if scales and self.screen and self.screen.drift.wanted and not self.is_outdated():
+                exchange.revise(exchange.revision.after(self.screen.drift.wanted))
+            if exchange.revision.number and time.monotonic() - told_at > gap_s:
+                told_at, gap_s = time.monotonic(), min(2 * gap_s, RAREST_REPEAT_S)
+                exchange.tell_revision()
+            await asyncio.sleep(TICK_S)
+
+    def _follow_roster(self, _: Roster) -> None:
+        if self._lone and not self.is_outdated():
+            self._lone.retune(self.config())
 
     def config(self, encoding: Encoding | None = None) -> LearningConfig:
-        member, roster = self._member, self._member.rosters.latest
-        scenario = tuned(member.scenario, roster.settings if roster else {})
-        symmetric = member.run_config.symmetric
+        scenario, symmetric = self._scenario, self._member.run_config.symmetric
         return private_config(scenario, encoding or self.encoding, symmetric, self._guess)
 
     async def prepare(self) -> tuple[AgentSpec, ScoredSource, Encoding]:
         """To start with, and again whenever it `is_outdated`."""
-        scenario, run_config = self._member.scenario, self._member.run_config
-        self.carried = None
-        if self.is_outdated():
-            self._extend()
+        scenario, run_config = self._scenario, self._member.run_config
+        self._prepared_for, self.carried = self._wanted, None
+        statistics = self._change_encoding(scenario, self._exchange.revision)
         encoding, config, counts = self.encoding, self.config(), self._saved.sample_counts
+        self._member.save("terms", self._exchange.agreed)
         spec = AgentSpec(
             "",
             run_config.node,
@@ -73,38 +167,69 @@ class OwnLearning:
             laplacian_radius=run_config.laplacian_radius,
             checkpoint_rounds=scenario.checkpoint or 0,
             accounted=False,
-            extensions=encoding.extensions,
+            extensions=zlib.crc32(counts.encoding.encode()) or encoding.extensions,
         )
         if frame_limit(spec, len(run_config.names)) > MAX_MESSAGE_BYTES:
             raise InputError(
                 f"A model of {config.model.size:,} weights is over the limit for private data, of "
                 f"{MAX_MESSAGE_BYTES >> 20} MiB a message. Leave columns out with data.drop."
             )
-        self.drift = Drift(encoding, self._pooled, counts)
-        work = (encoding, config, counts, clipper_for(encoding, self._pooled), self.drift)
-        arrivals = await asyncio.to_thread(self._own.arrivals, *work)
-        guess, endless = self._guess if self._pooled.rows else None, bool(scenario.data.endless)
-        return spec, ScoredSource(arrivals, config, counts, guess, endless), encoding
+        self.screen = Screen(encoding, statistics, counts)
+        arrivals = await asyncio.to_thread(self._own.arrivals, self.screen, config, counts)
+        if self._saved.snapshot and not counts.alone:  # a state that kept no lone learner
+            w = self._saved.snapshot.state["node.w"]
+            counts.alone = {"w": w, "estimate": self._saved.snapshot.state.get("node._average", w)}
+        self._lone = LoneLearner(config, spec.initial, counts.alone)
+        source = ScoredSource(
+            arrivals,
+            config,
+            counts,
+            self._guess if self._pooled.rows else None,
+            endless=bool(scenario.data.endless),
+            lone=self._lone,
+            trusts=bool(scenario.privacy.trust_members),
+        )
+        return spec, source, encoding
+
+    def _extended(self, encoding: Encoding, count: int | None = None) -> Encoding:
+        return extended(self._member.scenario.data, encoding, self._extensions[:count])
+
+    def _change_encoding(self, scenario: Scenario, revision: Revision) -> Statistics:
+        """Gives the statistics behind the new one."""
+        section, saved, counts = scenario.data, self._saved, self._saved.sample_counts
+        statistics = revision.applied(with_columns_of(section, self._pooled))
+        fitted, _ = fit(
+            with_known_names(section, self._agreed.columns), task_of(scenario), statistics
+        )
+        news = log.info if len(self._extensions) > saved.extensions else lambda _: None
+        wanted = without_dropped(section, extended(section, fitted, self._extensions, news))
+        before, model = self.encoding, self.config().model
+        self.encoding, saved.extensions = wanted, wanted.extensions
+        counts.encoding = "" if wanted == self._extended(self._agreed) else wanted.model_dump_json()
+        if wanted == before:
+            return statistics
+        for name, (mean, deviation) in revision.scales.items():
+            log.info("column %r is scaled as %.4g ± %.3g", name, mean, deviation)
+        log.info("the encoding now has %s features", f"{wanted.features:,}")
+        carry = Carry(before, wanted)
+        counts.drift = {}
+        counts.alone = {name: carry.estimate(model, w) for name, w in counts.alone.items()}
+        if wanted.label_names != before.label_names:  # another loss, and other classes to count
+            counts.averaged, self._guess = 0, constant_guess(wanted, self._pooled)
+        if snapshot := saved.snapshot:
+            old = snapshot.state
+            state = {name: carry.estimate(model, old[name]) for name in _WEIGHTS if name in old}
+            saved.snapshot = replace(snapshot, state=state)
+            self.carried = state.get("node._average", state["node.w"])
+        return statistics
 
     def _initial(self) -> Array:
         """A file in algorithm.initial suits the encoding that the fleet began with."""
         scenario, run_config = self._member.scenario, self._member.run_config
         nodes, model = len(run_config.names), self.config(self._agreed).model
-        if self.encoding.extensions and self._saved.snapshot:
+        changed = self.encoding != self._agreed
+        if changed and self._saved.snapshot:
             return np.array(self._saved.snapshot.state["node.w"])
         initial = load_initial(scenario.algorithm.initial, nodes, model)
         w: Array = initial.estimates(scenario.seed, 0)[run_config.node % nodes]
-        if self.encoding.extensions:
-            return Carry.between(self._agreed, self.encoding).estimate(model, w)
-        return w
-
-    def _extend(self) -> None:
-        before, model, saved = self.encoding, self.config().model, self._saved
-        self.encoding = extended(self._member.scenario.data, before, self._extensions, log.info)
-        log.info("the encoding now has %s features", f"{self.encoding.features:,}")
-        saved.extensions, saved.sample_counts.drift = self.encoding.extensions, {}
-        if snapshot := saved.snapshot:
-            carry, old = Carry.between(before, self.encoding), snapshot.state
-            state = {name: carry.estimate(model, old[name]) for name in _WEIGHTS if name in old}
-            saved.snapshot = replace(snapshot, state=state)
-            self.carried = state.get("node._average", state["node.w"])
+        return Carry(self._agreed, self.encoding).estimate(model, w) if changed else w

@@ -10,6 +10,7 @@ import numpy as np
 import zmq
 
 from peergrad.agents.history import Consumption, ProgressTotal
+from peergrad.agents.reporting import public_scores
 from peergrad.agents.runtime import Event
 from peergrad.agents.service import AgentService
 from peergrad.agents.spec import SampleSource
@@ -22,6 +23,7 @@ from peergrad.protocol.sockets import Socket
 
 UNCONFIRMED_S = 2.0  # of repeating the last status, with no coordinator to say that it has come
 LAST_STATUS_S = 60.0  # at most
+ENCODING_REPEATS = 5  # statuses that carry an encoding, which may be new to the monitor
 
 
 class MonitorLink:
@@ -29,7 +31,7 @@ class MonitorLink:
         self, service: AgentService, client: CoordinatorClient, history: Consumption
     ) -> None:
         self._service, self._client, self._progress = service, client, ProgressTotal(history)
-        self._address = ""
+        self._address, self._statuses = "", 0
         self._socket: Socket | None = None
         self._told_at, self._promised_s = -math.inf, 0.0
 
@@ -43,6 +45,7 @@ class MonitorLink:
             return False
         if self._socket:
             self._socket.close()
+        self._statuses = 0
         self._address, contact = monitor.address, self._service.report_to(monitor.address)
         self._socket = self._service.sockets.connect(zmq.PUB, contact, MAX_MESSAGE_BYTES)
         return True
@@ -88,5 +91,9 @@ class MonitorLink:
         )
         progress = replace(progress, estimate=None if state == "joining" else agent.estimate)
         who = (agent.spec.run, agent.spec.incarnation, HOST, os.getpid(), self._service.address)
-        encoding = self._encoding if reply and reply.encoding_wanted else None
-        return AgentStatus(*who, progress, self._source.scores(), False, encoding, agent.pause_s)
+        self._statuses += 1
+        wanted = self._statuses <= ENCODING_REPEATS or (reply and reply.encoding_wanted)
+        encoding = self._encoding if wanted else None
+        return AgentStatus(
+            *who, progress, public_scores(self._source), False, encoding, agent.pause_s
+        )

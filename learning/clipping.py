@@ -17,7 +17,8 @@ USUAL_DEVIATIONS = 4.0  # the reach of a column of which only the deviation is k
 ABSURD = 1e12  # no shift that far is followed
 MOST_WILD = 0.1  # of a column; any more are the data itself
 FEW_VALUES = 30  # with fewer, wide gaps come by chance
-FULL_TRUST, NEW_VALUE_COST = 1000, 50
+FULL_TRUST, NEW_VALUE_COST, ORDINARY_GAIN = 1000, 50, 10
+REVIEWED_VALUES = 1000  # of a column, after which its range may shrink
 ROWS_AT_ONCE = 250
 
 
@@ -39,23 +40,36 @@ def tamed(values: Array, centre: float | None = None) -> Array:
     return np.clip(values, rest.min(), rest.max())
 
 
+def _are_far(values: Array, low: Array, high: Array) -> Mask:
+    margin = FAR * (high - low) / 2
+    return (values < low - margin) | (values > high + margin)
+
+
 class Clipper:
-    """Clips the wild values in rows as they come, to the range that their column has held.
+    """Finds the wild values in rows as they come, by the range that their column has held.
 
     Ordinary values widen that range. So do wild ones, once they have used up the column's trust:
-    its level has then shifted. A wild value costs `NEW_VALUE_COST`, or 1 if it repeats the last,
-    as a stuck sensor does. Each ordinary value but zero earns 1 back.
+    its level has then shifted. A wild value costs trust unless it repeats the last, as a stuck
+    sensor does, and each ordinary value but zero earns some back. A range shrinks again once
+    few values have been far from the first range.
     """
 
     def __init__(
         self, centre: Array, reach: Array, describe: Callable[[int], str], guessed: bool = False
     ) -> None:
-        """The label is the last column. Ranges that are only `guessed` give way at once."""
-        self._low, self._high = centre - reach, centre + reach
+        """A label is the last column. Ranges that are only `guessed` give way at once."""
+        self._first = centre - reach, centre + reach
+        self.low, self.high = centre - reach, centre + reach
+        # Since a column's last review: the range of its near values, and the counts of all and far.
+        self._near_low, self._near_high = centre - reach, centre + reach
+        self._values, self._far = np.zeros((2, len(centre)), np.int64)
         self._trust = np.full(len(centre), NEW_VALUE_COST if guessed else FULL_TRUST)
         self._last_wild: dict[int, float] = {}
         self._describe = describe
         self.clipped = self._told = 0
+
+    def widen(self, low: Array, high: Array) -> None:
+        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
 
     def clip(self, features: Matrix, labels: Array | None) -> None:
         """In place. `labels` is None if they are classes."""
@@ -70,38 +84,57 @@ class Clipper:
                 columns = features.indices[stored].astype(np.int64)
                 features.data[stored] = self._clipped(features.data[stored], columns)
             if labels is not None:
-                columns = np.full(stop - start, len(self._low) - 1)
+                columns = np.full(stop - start, len(self.low) - 1)
                 labels[start:stop] = self._clipped(labels[start:stop], columns)
 
     def _clipped(self, values: Array, columns: Ints) -> Array:
-        if (wild := self._are_wild(values, columns)).any():
+        wild = self.sift(values, columns)
+        return np.where(wild, np.clip(values, self.low[columns], self.high[columns]), values)
+
+    def sift(self, values: Array, columns: Ints) -> Mask:
+        """Which of some rows' values are wild. It learns from the others."""
+        if (wild := self.are_wild(values, columns)).any():
+            self._trust[columns] = np.minimum(self._trust[columns], FULL_TRUST)
+        np.add.at(self._trust, columns[~wild & (values != 0)], ORDINARY_GAIN)
+        if wild.any():
             for place in np.flatnonzero(wild):
                 self._doubt(int(columns[place]), float(values[place]))
-            wild = self._are_wild(values, columns)
-        ordinary, their_columns = values[~wild], columns[~wild]
-        np.minimum.at(self._low, their_columns, ordinary)
-        np.maximum.at(self._high, their_columns, ordinary)
-        np.add.at(self._trust, their_columns[ordinary != 0], 1)
-        if not wild.any():
-            return values
-        self._count(columns[wild])
-        return np.clip(values, self._low[columns], self._high[columns])
+            wild = self.are_wild(values, columns)
+        self._take_in(values[~wild], columns[~wild])
+        if wild.any():
+            self._count(columns[wild])
+        return wild
 
-    def _are_wild(self, values: Array, columns: Ints) -> Mask:
-        low, high = self._low[columns], self._high[columns]
-        margin = FAR * (high - low) / 2
-        return (values < low - margin) | (values > high + margin)
+    def are_wild(self, values: Array, columns: Ints) -> Mask:
+        return _are_far(values, self.low[columns], self.high[columns])
+
+    def _take_in(self, values: Array, columns: Ints) -> None:
+        (low, high), counted = self._first, columns[values != 0]
+        far = _are_far(values, low[columns], high[columns])
+        np.minimum.at(self.low, columns, values)
+        np.maximum.at(self.high, columns, values)
+        np.minimum.at(self._near_low, columns[~far], values[~far])
+        np.maximum.at(self._near_high, columns[~far], values[~far])
+        np.add.at(self._far, columns[far], 1)
+        np.add.at(self._values, counted, 1)
+        if len(due := counted[self._values[counted] >= REVIEWED_VALUES]):
+            back = due[self._far[due] < MOST_WILD * self._values[due]]
+            self.low[back], self.high[back] = self._near_low[back], self._near_high[back]
+            self._near_low[due], self._near_high[due] = low[due], high[due]
+            self._values[due] = self._far[due] = 0
 
     def _doubt(self, column: int, value: float) -> None:
-        if abs(value) > ABSURD or not self._are_wild(np.array([value]), np.array([column]))[0]:
+        if abs(value) > ABSURD or not self.are_wild(np.array([value]), np.array([column]))[0]:
             return
         last, self._last_wild[column] = self._last_wild.get(column, math.inf), value
-        trust = min(self._trust[column], FULL_TRUST) - (1 if value == last else NEW_VALUE_COST)
+        if value == last and self._trust[column]:
+            return
+        trust = self._trust[column] - NEW_VALUE_COST
         self._trust[column] = trust if trust >= 0 else NEW_VALUE_COST
         if trust < 0:
-            low, high = self._low[column], self._high[column]
+            low, high = self.low[column], self.high[column]
             milder = min(value, last, key=lambda wild: abs(wild - low))  # the other may be a glitch
-            self._low[column], self._high[column] = min(low, milder), max(high, milder)
+            self.low[column], self.high[column] = min(low, milder), max(high, milder)
             log.info("%s has moved to a new level, which is followed", self._describe(column))
 
     def _count(self, columns: Ints) -> None:

@@ -168,21 +168,22 @@ class Share:
 
 
 @record("Terms")
-class Terms:
+class Agreed:
     """What the founders agreed on: their merged statistics, or why there can be no encoding."""
 
     statistics: str = ""
     problem: str = ""
+    revision: str = ""  # of the columns' scales, by any agent since
 
 
-@record("Note")
+@record("Note", agreed="terms")
 class Note:
     sender: int
     address: str
     run: str
-    asks: bool  # for a note in return, with the terms if there are any
+    asks: bool  # for a note in return, with what was agreed
     shares: list[Share] = field(default_factory=list)
-    terms: Terms | None = None
+    agreed: Agreed | None = None
     waiting: str = ""  # what the root of the tree still lacks, in words
 
 

@@ -129,8 +129,8 @@ def _absent(graph: _Graph, values: str, missing: list[str]) -> str:
 
 def _numbers(graph: _Graph, parts: list[Number], missing: list[str]) -> str:
     values = graph("Concat", *(_column(graph, part.column, DOUBLE) for part in parts), axis=1)
-    keys = [(part.fill, part.centre, part.factor, part.low, part.high) for part in parts]
-    fill, centre, factor, low, high = np.array(keys, np.float64).T  # no bound is NaN: never passed
+    keys = [(part.fill, part.centre, part.factor, *part.limits) for part in parts]
+    fill, centre, factor, low, high = np.array(keys, np.float64).T
     outside = graph("Or", graph("Less", values, low), graph("Greater", values, high))
     filled = graph("Where", graph("Or", _absent(graph, values, missing), outside), fill, values)
     return graph("Mul", graph("Sub", filled, centre), factor)

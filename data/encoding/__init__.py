@@ -59,6 +59,7 @@ class Encoding(Document):
     sparse: Sparse | None = None
     images: Images | None = None
     intercept: bool  # the last feature
+    tokens: bool = False  # the numbers are ids
     rows: Count
     mean_square_norm: Size  # of the encoded training rows
     reading: Reading = Reading()

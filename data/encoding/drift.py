@@ -1,23 +1,27 @@
-"""Notices rows that no longer suit the encoding, which was fixed from the first of them."""
+"""Notices rows that no longer suit the encoding, and finds the scale that a column needs."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from peergrad.agents.sample_sources import SampleCounts
-from peergrad.base.arrays import Array
+from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.base.text import counted
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.parts import Number, OneHot
-from peergrad.data.encoding.statistics import Statistics
+from peergrad.data.encoding.missing import RARE
+from peergrad.data.encoding.parts import Number, OneHot, Ranged
+from peergrad.data.encoding.revising import Moments
+from peergrad.data.encoding.sharing import FEWEST_ROWS, PULLED_IN, coarse, pulled_in
+from peergrad.data.encoding.statistics import ColumnStatistics, Statistics
 from peergrad.data.reading.rows import Column, quoted, spelled
 
 log = logging.getLogger("peergrad.agent")
-WINDOW = 200  # values of a column, that are judged together
-SHIFTED_DEVIATIONS = 10.0  # from the mean, for half of a window. One node's own level is nearer
+WINDOW = FEWEST_ROWS  # values of a column, that are judged together
+SHIFTED_DEVIATIONS = 6.0  # from the mean, for a window's values. One node's own level is nearer
 SHRUNK = 100.0  # times smaller than they were, for all of a window
+PATIENCE, PATIENCE_PER_WIDE = 10, 3  # windows on the earlier scale, until a column gets that back
 MOST_WARNINGS = 20
 ADVICE = "The fleet's owner can extend the encoding, with `peergrad fleet HOST:PORT extend`."
 
@@ -26,7 +30,8 @@ KINDS = {
     "unseen": "of a category that the encoding lacks",
     "varying": "in a column that was constant or empty",
     "shifted": "on another scale than the encoding's",
-    "outside": "outside their declared range",
+    "outside": "far outside their declared range",
+    "stuck": "from a sensor that was stuck",
 }
 
 Finding = tuple[str, int, str]  # its kind, the number of values, and what to say of them
@@ -37,50 +42,87 @@ class Drift:
 
     def __init__(self, encoding: Encoding, statistics: Statistics, counts: SampleCounts) -> None:
         self._parts, self._counts = {part.column: part for part in encoding.parts}, counts
-        first = statistics.columns
-        unused = (name for name in first if name not in self._parts and name != statistics.label)
-        self._empty = [name for name in unused if not (first[name].numbers or first[name].words)]
+        ranged: dict[str, Ranged] = {n: p for n, p in self._parts.items() if isinstance(p, Number)}
+        ranged[encoding.label.column] = encoding.label
+        self._declared = {name: own for name, own in ranged.items() if own.low is not None}
         self._scales = {
-            name: _Scale(own.mean, (own.squares / own.numbers) ** 0.5)
-            for name, own in first.items()
-            if isinstance(part := self._parts.get(name), Number)
-            and part.low is None
-            and own.squares
+            name: _Scale(stats)
+            for name, stats in statistics.columns.items()
+            if name != statistics.label
+            and not encoding.tokens
+            and name not in self._declared
+            and (name in ranged or not (name in self._parts or stats.numbers or stats.words))
         }
         self._totals: Counter[tuple[str, str]] = Counter()
         self._warnings: dict[tuple[str, str], str] = {}
-        self.warnings: list[str] = []  # replaced, not changed, since other threads read it
+        # These two are replaced, not changed, since other threads read them.
+        self.warnings: list[str] = []
+        self.wanted: dict[str, Moments | None] = {}  # as `Revision.after` takes them
+
+    def count_outside(self, columns: Mapping[str, Column]) -> None:
+        for name, own in self._declared.items():
+            numbers = columns[name].numbers
+            count = np.count_nonzero(np.isnan(own.in_range(numbers)) & ~np.isnan(numbers))
+            span = f"{spelled(own.low or 0)} to {spelled(own.high or 0)}"
+            what = f"has values far outside {span}, which count as missing"
+            self._note("outside", name, int(count), what)
+
+    def count_stuck(self, names: Sequence[str], counts: Ints) -> None:
+        for place in np.flatnonzero(counts).tolist():
+            what = "has been stuck, and its values then counted as missing"
+            self._note("stuck", names[place], int(counts[place]), what)
 
     def observe(self, columns: Mapping[str, Column]) -> None:
-        for name in (*self._parts, *self._empty):
-            for kind, count, what in self._findings(name, columns[name]) if name in columns else ():
-                if count:
-                    self._note(kind, name, count, what)
+        """These have no bad reading left."""
+        for name, column in columns.items():
+            for kind, count, what in self._findings(name, column):
+                self._note(kind, name, count, what)
 
     def _findings(self, name: str, column: Column) -> Iterator[Finding]:
-        part, numbers = self._parts.get(name), column.numbers[~np.isnan(column.numbers)]
-        if part is None:
-            count = len(numbers) + int(column.wordy.sum())
-            yield "varying", count, "was empty at the start, so its values are ignored"
-        elif isinstance(part, OneHot):
+        if isinstance(part := self._parts.get(name), OneHot):
             new = np.flatnonzero((part.encode(column) < 0) & ~column.missing)
             if len(new):
                 word = quoted(column.text(int(new[-1])))
                 yield "unseen", len(new), f"has a new category, {word}, which is encoded as zeros"
-        elif isinstance(part, Number) and part.low is not None and part.high is not None:
-            span = f"{spelled(part.low)} to {spelled(part.high)}"
-            count = int(np.isnan(part.in_range(numbers)).sum())
-            yield "outside", count, f"has values outside {span}, which count as missing"
-        elif isinstance(part, Number) and not part.factor:
-            count = int(np.count_nonzero(~np.isclose(numbers, part.fill, rtol=1e-9, atol=0)))
-            yield "varying", count, f"was always {part.fill:.6g}, so its values are ignored"
-        elif scale := self._scales.get(name):
-            for window in scale.shifted(numbers):
+        if (scale := self._scales.get(name)) is None:
+            return
+        numbers = column.numbers[~np.isnan(column.numbers)]
+        if not scale.deviation:  # so nothing has looked for codes in it
+            numbers = numbers[~np.isin(numbers, RARE)]
+        if part is None:
+            count = len(numbers) + int(column.wordy.sum())
+            yield "varying", count, "was empty at the start, so its values are ignored"
+        elif not scale.deviation:
+            count = int(scale.differ(numbers).sum())
+            yield "varying", count, f"was always {scale.mean:.6g}, so its values are ignored"
+        for window in scale.windows(numbers):
+            self._review(name, scale, window)
+            if scale.deviation and (scale.is_too_fine(window) or scale.is_too_coarse(window)):
                 low, high = np.quantile(window, [0.1, 0.9])
                 was = f"{scale.mean:.4g} ± {scale.deviation:.3g}"
                 yield "shifted", WINDOW, f"has moved from {was} to about {low:.4g} to {high:.4g}"
 
+    def _review(self, name: str, scale: "_Scale", window: Array) -> None:
+        """The node that widened a scale takes that back, if its cause was a passing fault."""
+        counts = self._counts
+        if scale.is_too_fine(window):
+            self.wanted = self.wanted | {name: scale.covering(window)}
+            if scale.is_known:
+                counts.widened = counts.widened | {name: [scale.mean, 1, 0]}
+        elif name in counts.widened and window[0] < window[-1]:
+            level, wide, narrow = counts.widened[name]
+            if SHIFTED_DEVIATIONS * _distance(window, level) < scale.deviation:
+                narrow += 1
+            else:
+                wide, narrow = wide + 1, 0
+            counts.widened = counts.widened | {name: [level, wide, narrow]}
+            if narrow >= PATIENCE + PATIENCE_PER_WIDE * wide:
+                self.wanted = self.wanted | {name: None}
+                counts.widened = {key: own for key, own in counts.widened.items() if key != name}
+
     def _note(self, kind: str, name: str, count: int, what: str) -> None:
+        if not count:
+            return
         counts, before = self._counts, self._totals[kind, name]
         counts.drift = counts.drift | {kind: counts.drift.get(kind, 0) + count}
         self._totals[kind, name] = total = before + count
@@ -91,27 +133,57 @@ class Drift:
             self._warnings[kind, name] = text
             self.warnings = [*self._warnings.values()]
             if len(str(total)) > len(str(before)) or not before:  # at each power of ten
-                log.warning("%s %s", text, ADVICE)
+                log.warning("%s", text if kind == "stuck" else f"{text} {ADVICE}")
+
+
+def _distance(values: Array, level: float) -> float:
+    return float(np.sqrt(np.mean((values - level) ** 2)))
 
 
 class _Scale:
-    """A column's scale when the encoding was made, and its latest values."""
+    """A column's scale in the encoding, and its latest values."""
 
-    def __init__(self, mean: float, deviation: float) -> None:
-        self.mean, self.deviation = mean, deviation
-        self._held, self._was_usual = np.empty(0), False
+    def __init__(self, stats: ColumnStatistics) -> None:
+        self.is_known, self.mean, self.deviation = bool(stats.numbers), stats.mean, stats.deviation
+        self._held, self._was_usual, self._is_exact = np.empty(0), False, False
 
-    def shifted(self, numbers: Array) -> Iterator[Array]:
+    def differ(self, numbers: Array) -> Mask:
+        """From a constant, which may have been told roughly."""
+        if len(numbers) and not self._is_exact:
+            self._is_exact = True
+            if abs(numbers[0] - self.mean) <= abs(self.mean) / 4:
+                self.mean = float(numbers[0])
+        return np.not_equal(numbers, self.mean)
+
+    def windows(self, numbers: Array) -> Iterator[Array]:
+        """Each is sorted, and has its ends pulled in."""
         held = np.concatenate([self._held, numbers])
-        whole = len(held) // WINDOW * WINDOW
-        self._held = held[whole:].copy()
-        for window in held[:whole].reshape(-1, WINDOW):
-            far = np.median(np.abs(window - self.mean)) > SHIFTED_DEVIATIONS * self.deviation
-            small = SHRUNK * np.abs(window).max() < np.hypot(self.mean, self.deviation)
-            # An idle sensor repeats itself, and one node's values may always have been small.
-            if far or (small and self._was_usual and 2 * len(np.unique(window)) > WINDOW):
-                yield window
-            self._was_usual |= not small
+        while len(held) >= WINDOW:
+            window, held = held[:WINDOW], held[WINDOW:]
+            yield pulled_in(window)
+            odd = window[window != self.mean]
+            if not self.deviation and len(odd) <= 2 * PULLED_IN:  # rare values add up
+                held = np.concatenate([odd, held])
+        self._held = held.copy()
+
+    def is_too_fine(self, window: Array) -> bool:
+        return (
+            not self.is_known or _distance(window, self.mean) > SHIFTED_DEVIATIONS * self.deviation
+        )
+
+    def is_too_coarse(self, window: Array) -> bool:
+        """An idle sensor repeats itself, and one node's values may always have been small."""
+        small = SHRUNK * np.abs(window).max() < np.hypot(self.mean, self.deviation)
+        self._was_usual |= not small
+        return bool(small and self._was_usual and 2 * len(np.unique(window)) > WINDOW)
+
+    def covering(self, window: Array) -> Moments:
+        """For as many values on the old scale as on the window's, since the old may return."""
+        mean, variance = float(window.mean()), float(window.var())
+        if self.is_known:
+            variance = (variance + self.deviation**2) / 2 + ((mean - self.mean) / 2) ** 2
+            mean = (mean + self.mean) / 2
+        return coarse(mean, variance**0.5)
 
 
 def drift_warnings(totals: Mapping[str, float]) -> list[dict[str, str]]:

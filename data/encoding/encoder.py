@@ -1,13 +1,14 @@
 """Applies an encoding to rows, after matching their columns to those of the training data."""
 
 import math
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from peergrad.base.arrays import Array, Matrix
+from peergrad.base.arrays import Array, Mask, Matrix
 from peergrad.base.errors import InputError
 from peergrad.base.notes import Note, note
 from peergrad.base.text import counted
@@ -15,7 +16,7 @@ from peergrad.data.encoding import Encoded, Encoding
 from peergrad.data.encoding.cleaning import cleaned, unfit_cells, without_unfit
 from peergrad.data.encoding.labels import UNSEEN_CLASS
 from peergrad.data.encoding.missing import without_codes
-from peergrad.data.encoding.parts import Images, Number, OneHot, Sparse, Time
+from peergrad.data.encoding.parts import Images, Number, OneHot, Part, Sparse, Time
 from peergrad.data.limits import MAX_ENCODED_NUMBERS
 from peergrad.data.reading.cells import SKIP, BadRows
 from peergrad.data.reading.formats import read_rows
@@ -25,10 +26,10 @@ from peergrad.data.reading.rows import (
     Column,
     Pixels,
     Rows,
-    folded,
     joined_time,
     listed,
     quoted,
+    same_names,
     widened,
 )
 from peergrad.learning.samples import Table
@@ -64,7 +65,7 @@ def encode(encoding: Encoding, rows: Rows, notes: list[Note] | None = None) -> E
     notes = [] if notes is None else notes
     notes += rows.notes
     columns = match_columns(encoding, rows)
-    features = _features(encoding, rows, columns, notes)
+    features = features_of(encoding, rows, columns, notes)
     if (label := columns.get(encoding.label.column)) is None:
         return Encoded(features, None)
     targets, unknown = encoding.label.encode(label)
@@ -146,8 +147,7 @@ def _matched(encoding: Encoding, rows: Rows) -> dict[str, Column]:
         labelled = len(given) == math.prod(encoding.images.stored_shape) + 1
         return {label: given.popitem()[1]} if labelled and not apart else apart
     if encoding.named and rows.named:
-        by_name = {folded(name): column for name, column in given.items()}
-        found = {key: by_name[folded(key)] for key in encoding.columns if folded(key) in by_name}
+        found = {key: given[name] for key, name in same_names(encoding.columns, given).items()}
         absent = [name for name in encoding.used_columns if name not in found]
         if rows.keyed and 2 * len(absent) < len(encoding.used_columns):
             found |= dict.fromkeys(absent, Column(np.full(len(rows), np.nan)))
@@ -168,7 +168,21 @@ def _matched(encoding: Encoding, rows: Rows) -> dict[str, Column]:
     return dict(zip(names, given.values(), strict=True)) | apart
 
 
-def _features(
+def empty_rows(encoding: Encoding, columns: Mapping[str, Column]) -> Mask:
+    """Those with no feature. A time is none, nor is a machine's name beside its many sensors."""
+    parts: list[Part] = [part for part in encoding.parts if not isinstance(part, Time)]
+    parts = parts or encoding.parts
+    numbers = [part for part in parts if isinstance(part, Number)]
+    if len(numbers) > max(1, len(parts) - len(numbers)):
+        parts = [*numbers]
+    empty = np.full(max(map(len, columns.values()), default=0), bool(parts))
+    for part in parts:
+        column = columns[part.column]
+        empty &= np.isnan(column.numbers) if isinstance(part, Number) else column.missing
+    return empty
+
+
+def features_of(
     encoding: Encoding, rows: Rows, columns: dict[str, Column], notes: list[Note]
 ) -> Matrix:
     if encoding.sparse:
@@ -214,7 +228,7 @@ def _features(
     if encoding.intercept:
         values[:, -1] = 1.0
     for code, counts, noun, text in (
-        ("outside-range", outside, "value", "Took {} outside the declared range as missing, in {}"),
+        ("outside-range", outside, "value", "Took {} far outside the range as missing, in {}"),
         ("filled", gaps, "missing number", "Filled {} with the training mean, in {}"),
         ("unseen-values", unseen, "value", "Encoded {} unseen in training as zeros, in {}"),
     ):

@@ -35,6 +35,7 @@ CONSTANT_BELOW = 1e-13  # deviation over mean: what rounding alone leaves
 SPANNED = {"day": 0.9, "week": 6 / 7, "year": 0.75}
 ASKED = note("asked", "Left out, as the scenario asks")
 COUNTER = note("counter", "Left out, as counting the rows (data.numeric keeps a column)")
+UNNAMED = note("unnamed", "Left out, as no value is common enough to name (data.schema keeps it)")
 _ID_NAME = re.compile(r"(?i:(.*[\s_.-])?id|index|unnamed: 0)|.*[a-z]I[dD]")
 
 Treatment = tuple[Part | None, Note | None]  # a column's part unless it is left out, and a remark
@@ -72,6 +73,7 @@ def fit(
         sparse=sparse,
         images=images,
         intercept=bool(section.intercept),
+        tokens=bool(section.tokens),
         rows=statistics.rows,
         mean_square_norm=total / max(statistics.rows, 1) + bool(section.intercept),
         reading=_reading(section, statistics),
@@ -123,6 +125,10 @@ def treatments(
             )
             undeclared = note("undeclared", "Left out, not being in data.schema")
             found[name] = None, undeclared if unnamed else asked
+        elif section.tokens:
+            if stats.words:
+                raise InputError(f"{find(name, None)} in column {quoted(name)}, among the ids.")
+            found[name] = Number(column=name, fill=0.0, centre=0.0, factor=1.0), None
         elif declared:
             part = declared_part(name, declared[folded(name)], section)
             if isinstance(part, Time) and stats.time:
@@ -192,6 +198,8 @@ def _fit_column(
             f"Column {quoted(name)} has too many values, or too long ones, for "
             "data.categorical. Group them, or list the column in data.drop."
         )
+    if not stats.tally:
+        return None, UNNAMED
     hot = OneHot(column=name, categories=[*grouped(stats.tally), *[""] * bool(stats.missing)])
     if stats.numbers and not forced:
         return hot, note("mixed", "Read as categories, having both words and numbers")
@@ -202,6 +210,8 @@ def _fit_column(
 def _squares(section: DataSection, part: Part, statistics: Statistics) -> float:
     """The sum of the squares of all that a part encodes; with no rows, those of a usual one."""
     rows, stats = statistics.rows, statistics.columns[part.column]
+    if section.tokens:  # an id's size says nothing
+        return max(rows, 1)
     if not (rows and isinstance(part, Number)):
         return max(rows, 1) * usual_square(part, section)
     return (stats.squares + rows * (stats.mean - part.centre) ** 2) * part.factor * part.factor
@@ -269,9 +279,8 @@ def _fit_number(name: str, stats: ColumnStatistics, rows: int, standardize: bool
         return Number(column=name, fill=stats.mean, centre=0.0, factor=1.0)
     deviation = math.sqrt(stats.squares / rows)  # filled cells sit at the mean
     constant = deviation <= CONSTANT_BELOW * abs(stats.mean)
-    return Number(
-        column=name, fill=stats.mean, centre=stats.mean, factor=0.0 if constant else 1 / deviation
-    )
+    factor, mean = 0.0 if constant else 1 / deviation, stats.mean
+    return Number(column=name, fill=mean, centre=mean, factor=factor, signed=stats.signed)
 
 
 def _fit_sparse(section: DataSection, stats: SparseStatistics) -> tuple[Sparse, float]:
@@ -280,7 +289,7 @@ def _fit_sparse(section: DataSection, stats: SparseStatistics) -> tuple[Sparse, 
         if section.first_index > first:
             raise InputError("data.first_index = 1, but the data uses index 0. Set it to 0.")
         first = section.first_index
-    if not stats.indices or min(stats.indices) < first:
+    if min(stats.indices, default=first if section.is_private else -1) < first:
         raise InputError("The data has no feature to learn from: all of its values are zero.")
     divisors = stats.largest if section.standardize else []
     squares = np.array(stats.squares) / (divisors or 1.0) / (divisors or 1.0)
@@ -332,29 +341,23 @@ def _finder(statistics: Statistics, rows: Rows | None) -> Finder:
     return find
 
 
-def clipper_for(encoding: Encoding, statistics: Statistics) -> Clipper:
-    centre, spread = np.zeros(encoding.features + 1), np.ones(encoding.features + 1)
-    feature = 0
-    for part in encoding.parts:
-        if isinstance(part, Number) and part.factor:
-            mean, deviation = _usual(part, statistics.columns.get(part.column))
-            centre[feature] = (mean - part.centre) * part.factor
-            spread[feature] = deviation * part.factor
-        feature += part.width
+def whole_row_clipper(encoding: Encoding, statistics: Statistics) -> Clipper | None:
+    """For the features of sparse rows and of images, which have no missing value."""
+    if encoding.parts:
+        return None
+    centre, spread = np.zeros(encoding.features), np.ones(encoding.features)
     if (images := encoding.images) and statistics.images and images.factor:
-        mean, deviation = _usual(Ranged(), statistics.images.pixels)
+        mean, deviation = usual_moments(Ranged(), statistics.images.pixels)
         centre[: images.width] = (mean - images.centre) * images.factor
         spread[: images.width] = deviation * images.factor
     if encoding.sparse and statistics.sparse:
-        used = np.array(statistics.sparse.indices) - encoding.sparse.first_index
+        used = np.array(statistics.sparse.indices, np.int64) - encoding.sparse.first_index
         largest = encoding.sparse.scaled(used, np.array(statistics.sparse.largest))
-        spread[: encoding.sparse.width] = max(statistics.sparse.largest)  # of the unused, unscaled
+        spread[: encoding.sparse.width] = max(statistics.sparse.largest, default=1)  # unscaled
         spread[used] = largest
-    if encoding.task == "regression":
-        centre[-1], spread[-1] = _usual(encoding.label, statistics.columns.get(statistics.label))
 
     def describe(column: int) -> str:
-        return f"column {quoted([*encoding.feature_names, encoding.label.column][column])}"
+        return f"column {quoted(encoding.feature_names[column])}"
 
     return Clipper(centre, USUAL_DEVIATIONS * spread, describe)
 
@@ -363,7 +366,7 @@ def constant_guess(encoding: Encoding, statistics: Statistics) -> float:
     """The best target to give without a look at the row: the mean, or the commonest class."""
     label, column = encoding.label, statistics.columns.get(statistics.label, ColumnStatistics())
     if encoding.task == "regression":
-        return column.mean if column.numbers else _usual(label, None)[0]
+        return column.mean if column.numbers else label.mean
     counts: Counter[float] = Counter()
     for word, count in (column.tally or {}).items():
         if (target := label.targets.get(folded(word), label.others)) is not None:
@@ -371,10 +374,9 @@ def constant_guess(encoding: Encoding, statistics: Statistics) -> float:
     return counts.most_common(1)[0][0] if counts else -float(encoding.task == "binary")
 
 
-def _usual(declared: Ranged, column: ColumnStatistics | None) -> tuple[float, float]:
+def usual_moments(declared: Ranged, column: ColumnStatistics | None) -> tuple[float, float]:
     """A centre and a deviation. Nothing in a declared range is wild."""
     if declared.low is not None and declared.high is not None:
         return (declared.low + declared.high) / 2, (declared.high - declared.low) / 2
     column = column or ColumnStatistics()
-    deviation = math.sqrt(column.squares / max(column.numbers, 1))
-    return column.mean, deviation or abs(column.mean) or 1.0
+    return column.mean, column.deviation or abs(column.mean) or 1.0

@@ -22,6 +22,7 @@ from peergrad.data.reading.rows import (
     natural_order,
     quoted,
     spelled,
+    twins,
 )
 from peergrad.data.section import DataSection
 from peergrad.learning.losses import Task
@@ -64,7 +65,8 @@ class Label(Ranged):
         if self.kind == "regression":
             return self.in_range(column.numbers).copy(), column.wordy
         names, codes = column.categories()
-        known = [self.targets.get(folded(name), self.others) for name in names[:-1]]
+        exact = twins(self.names)
+        known = [self.targets.get(folded(exact.get(n, n)), self.others) for n in names[:-1]]
         targets = np.array([*known, None], dtype=np.float64)[codes]
         return targets, np.isnan(targets) & ~column.missing & (not self.selective)
 
@@ -133,14 +135,17 @@ def fit_label(
     if not sides and numeric and (task == "regression" or (task is None and not two)):
         if stats.words:
             raise InputError(f"{find(name, None)} among the label's numbers. Fix that row.")
-        spread = (stats.squares / stats.numbers) ** 0.5
+        spread = stats.deviation
         note = f"Label {quoted(name)}: a number, mean {stats.mean:.4g}, deviation {spread:.4g}"
         if counts and len(counts) <= min(FEW_VALUES, stats.numbers / 2) and stats.is_whole:
             note += (
                 f". It has only {len(counts)} whole values: if they are classes, "
                 'set model.loss = "softmax"'
             )
-        return Label(column=name, kind="regression", mean=stats.mean, deviation=spread), note
+        label = Label(
+            column=name, kind="regression", mean=stats.mean, deviation=spread, signed=stats.signed
+        )
+        return label, note
     if counts is None:
         raise InputError(
             f"{what} has over {MAX_CATEGORIES:,} values, or very long ones: they aren't classes.\n"

@@ -91,6 +91,8 @@ def _watched(encoding: Encoding) -> Iterator[tuple[Number | Label, float, float]
 
 def _new_codes(part: Number | Label, mean: float, deviation: float, numbers: Array) -> Mask:
     found = is_code(numbers, mean, deviation)
+    if not part.signed:
+        found |= (numbers < 0) & np.isin(numbers, RARE)
     if part.low is None or part.high is None:
         return found
     if part.low >= 0:

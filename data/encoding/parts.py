@@ -12,23 +12,34 @@ from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.data.encoding.documents import Count, Index, Name, Record, Shape, Size
 from peergrad.data.limits import MAX_CATEGORIES, MAX_FEATURES, MAX_MAGNITUDE
 from peergrad.data.reading import times
-from peergrad.data.reading.rows import Column, Pixels, folded
+from peergrad.data.reading.rows import Column, Pixels, folded, twins
 
 PIXELS_AT_ONCE = 2**20
+SLACK = 2.0  # widths of a declared range, on either side of it
 
 Fields = dict[Name, Name]  # the columns of one time, by their unit in `times.FIELDS`
 
 
 class Ranged(Record):
-    """With a declared range, a number outside it counts as missing."""
+    """A number a little outside a declared range is used. One far outside counts as missing."""
 
     low: float | None = None
     high: float | None = None
+    signed: bool = True  # false if no training value was negative
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of the numbers that are used."""
+        if self.low is None or self.high is None:
+            return -math.inf, math.inf
+        slack = SLACK * (self.high - self.low)
+        return self.low - slack, self.high + slack
 
     def in_range(self, numbers: Array) -> Array:
-        if self.low is None or self.high is None:
+        if self.low is None:
             return numbers
-        return np.where((numbers >= self.low) & (numbers <= self.high), numbers, np.nan)
+        low, high = self.limits
+        return np.where((numbers >= low) & (numbers <= high), numbers, np.nan)
 
 
 class Number(Ranged):
@@ -74,10 +85,15 @@ class OneHot(Record):
     def _positions(self) -> dict[str, int]:
         return {folded(name): position for position, name in enumerate(self.categories)}
 
+    @cached_property
+    def _twins(self) -> dict[str, str]:
+        return twins(self.categories)
+
     def encode(self, column: Column) -> Ints:
         """Each cell's category, or −1 for one that training never saw."""
         names, codes = column.categories()
-        return np.array([self._positions.get(folded(name), -1) for name in names])[codes]
+        keys = (folded(self._twins.get(name, name)) for name in names)
+        return np.array([self._positions.get(key, -1) for key in keys])[codes]
 
 
 class Time(Record):

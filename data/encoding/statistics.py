@@ -60,6 +60,7 @@ class ColumnStatistics(Record):
     word_tally: Tally | None = Field(default={})
     time: TimeStatistics | None = None
     counting: Count = 0  # of the numbers, those that only count the rows
+    signed: bool = True  # false if no number is negative
     codes: list[float] = Field(default=[], max_length=200)  # found to stand for a missing value
 
     @property
@@ -75,6 +76,10 @@ class ColumnStatistics(Record):
     @property
     def mean(self) -> float:
         return self.total / self.numbers if self.numbers else 0.0
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.squares / max(self.numbers, 1))
 
     @property
     def tally(self) -> dict[str, int] | None:
@@ -279,6 +284,7 @@ def _summarize_column(column: Column, categorical: bool, private: bool) -> Colum
         numbers=len(numbers),
         total=float(usual.sum()),
         squares=float(usual.var() * len(numbers)) if len(numbers) else 0.0,
+        signed=bool((usual < 0).any()),
         words=words,
         missing=int(column.missing.sum()),
         number_tally=_tally_numbers(numbers, most_numbers),
@@ -336,6 +342,7 @@ def merge_columns(parts: Sequence[ColumnStatistics]) -> ColumnStatistics:
         numbers=numbers,
         total=total,
         squares=math.fsum(part.squares + part.numbers * (part.mean - mean) ** 2 for part in parts),
+        signed=any(part.signed and part.numbers for part in parts),
         words=sum(part.words for part in parts),
         missing=sum(part.missing for part in parts),
         number_tally=_merge_tallies(part.number_tally for part in parts),

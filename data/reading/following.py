@@ -4,7 +4,9 @@ The rules that it keeps:
 
 - A file is known by the bytes before the position. So it is found again after it was renamed,
   copied and truncated, or compressed, and a reused inode is not taken for it.
-- Files are read from the oldest to the one that has the log's own name.
+- Files are read from the oldest to the one that has the log's own name. A clock may step back, so
+  it is not a file's age that says whether it was read, but a list of how the finished ones begin.
+- What a copy shares with its original is read once.
 - A file is left only once the next has a row: until then its writer may still be adding to it.
 """
 
@@ -14,6 +16,7 @@ import os
 import re
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -23,8 +26,8 @@ from typing import NamedTuple
 from peergrad.agents.sample_sources import StreamPosition
 from peergrad.base.errors import InputError
 from peergrad.data.limits import MAX_LINE_CHARS
-from peergrad.data.reading.feeds import READ_BYTES, Chunk
 from peergrad.data.reading.files import DAMAGE, unpacked
+from peergrad.data.reading.pipes import READ_BYTES, Chunk, LineSource
 
 log = logging.getLogger("peergrad.agent")
 LOOK_S = 0.1
@@ -39,6 +42,7 @@ class _Listed(NamedTuple):
     path: Path
     inode: int
     modified_ns: int
+    changed_ns: int  # also by chmod
 
 
 class _ChangedError(Exception):
@@ -50,12 +54,7 @@ class _File(ExitStack):
 
     def __init__(self, listed: _Listed) -> None:
         super().__init__()
-        try:
-            self._content, self._stored = self.enter_context(unpacked(listed.path))
-        except InputError:
-            if listed.path.exists() and not os.access(listed.path, os.R_OK):
-                raise
-            raise _ChangedError from None
+        self._content, self._stored = self.enter_context(unpacked(listed.path))
         self.path, self.inode, self.offset, self.tail = listed.path, listed.inode, 0, b""
         if os.fstat(self._stored.fileno()).st_ino != listed.inode:
             self.close()
@@ -74,6 +73,14 @@ class _File(ExitStack):
         except DAMAGE as error:
             log.warning("the rest of %s cannot be read: %s", self.path, error)
             return b""
+
+    @property
+    def opening(self) -> bytes:
+        return self.bytes_at(0, READ_BYTES)
+
+    @property
+    def position(self) -> StreamPosition:
+        return StreamPosition(seen=self.offset, checksum=zlib.crc32(self.tail))
 
     def holds(self, position: StreamPosition) -> bool:
         start = max(position.seen - KNOWN_BY_BYTES, 0)
@@ -94,13 +101,18 @@ class _File(ExitStack):
         return data
 
 
-class FollowedFile:
+class FollowedFile(LineSource):
+    _next: _File
+
     def __init__(self, path: Path, charset: str | None) -> None:
         self._path, self._charset, self.name = path, charset or "utf-8", str(path)
         if codecs.lookup(self._charset).name.startswith(("utf-16", "utf-32")):
             raise InputError(f"--follow cannot read {charset}. Pipe the file in, with --data -.")
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"--follow needs a file, or a file's place in a folder, not {path}.")
+        if path.is_dir():
+            raise InputError(f"--follow needs a file, and {path} is a folder.")
+        self._finished: list[int] = []  # checksums of the old files' openings
+        self._unreadable: set[_Listed] = set()
+        self._has_folder = True
         name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
         # Not rows-2.csv, which may be another gateway's.
         date = r"\d{4}-?\d\d[\d._T:-]*"
@@ -117,7 +129,7 @@ class FollowedFile:
                         for chunk in self._until_next(file, start):
                             yield chunk
                             position = replace(chunk.start, offset=self._line_at, rows=0)
-                    file, start = self._next, StreamPosition()
+                    file, start = self._next, StreamPosition(self._next.offset)
                     log.info("going on with %s", file.path)
             except _ChangedError:
                 time.sleep(LOOK_S)
@@ -131,6 +143,8 @@ class FollowedFile:
                 data = file.read()
                 last = not data and following is not None
                 end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+                if last and _is_varied(file.tail) and self._next.holds(file.position):
+                    self._next.offset, rest = self._line_at, b""  # `file` is a copy of its start
                 if end or (last and rest):
                     whole, rest = rest + data[:end], b""
                     lines = [line.decode(self._charset, "replace") for line in whole.splitlines()]
@@ -141,12 +155,14 @@ class FollowedFile:
                         seen=file.offset,
                         checksum=zlib.crc32(file.tail),
                         modified_ns=file.modified_ns,
+                        finished=self._finished,
                     )
                     self._line_at = file.offset - (len(data) - end)
                     yield Chunk(lines, start)
                     start = StreamPosition()
                 rest = (rest + data[end:])[: 4 * MAX_LINE_CHARS + 1]  # enough to be too long
                 if last:
+                    self._finished = [*self._passed, zlib.crc32(file.opening)]
                     on_failure.pop_all()
                     return
                 if not data and (following := self._after(file)):
@@ -158,8 +174,12 @@ class FollowedFile:
         while True:
             files = self._files()
             if position and (found := self._holder(files, position)):
-                return _File(found), position
+                older = files[: files.index(found)]
+                known = position.finished
+                self._finished = self._checksums(older) if known is None else known
+                return self._open(found), position
             newer = [f for f in files if not position or f.modified_ns > position.modified_ns]
+            self._finished = self._checksums([f for f in files if f not in newer])
             if file := self._first_begun(newer or self._live(files)):
                 if position:
                     log.warning(
@@ -170,33 +190,62 @@ class FollowedFile:
                 return file, StreamPosition()
             time.sleep(LOOK_S)
 
-    @staticmethod
-    def _holder(files: list[_Listed], position: StreamPosition) -> _Listed | None:
+    def _open(self, listed: _Listed) -> _File:
+        try:
+            return _File(listed)
+        except InputError as error:
+            if listed in self._list():
+                if listed.path == self._path:
+                    raise
+                log.warning("%s is passed over: %s", listed.path, str(error).splitlines()[0])
+                self._unreadable.add(listed)
+            raise _ChangedError from None
+
+    def _checksums(self, files: list[_Listed]) -> list[int]:
+        checksums = []
+        for listed in files:
+            if listed.path != self._path:
+                with self._open(listed) as file:
+                    checksums.append(zlib.crc32(file.opening))
+        return checksums
+
+    def _holder(self, files: list[_Listed], position: StreamPosition) -> _Listed | None:
         for listed in sorted(files, key=lambda f: (f.inode != position.inode, -f.modified_ns)):
-            with _File(listed) as file:
+            with self._open(listed) as file:
                 if file.holds(position):
                     return listed
         return None
 
     def _after(self, file: _File) -> _File | None:
+        """The next to read, if it has begun. `_passed` then has the finished ones but `file`."""
         with suppress(OSError):
             if self._path.stat().st_ino == file.inode:
                 return None
         files = self._files()
+        old = [listed for listed in files if listed.path != self._path]
         here = next((listed for listed in files if listed.inode == file.inode), None)
-        read = StreamPosition(seen=file.offset, checksum=zlib.crc32(file.tail))
-        if here := here or self._holder([f for f in files if f.path != self._path], read):
-            return self._first_begun(files[files.index(here) + 1 :])
-        modified_ns = file.modified_ns
-        newer = [f for f in files if f.modified_ns > modified_ns]
-        return self._first_begun(newer or self._live(files))
+        here = here or self._holder(old, file.position)
+        finished, own = Counter(self._finished), file.opening
+        unread, self._passed = list[_Listed](), list[int]()
+        for listed in old:
+            if listed == here:
+                continue
+            with self._open(listed) as other:
+                checksum = zlib.crc32(opening := other.opening)
+                is_copy = _is_varied(opening) and own.startswith(opening)
+                is_copy = is_copy and not other.bytes_at(file.offset, 1)
+            if finished[checksum] > 0 or is_copy:
+                finished[checksum] -= 1
+                self._passed.append(checksum)
+            else:
+                unread.append(listed)
+        return self._first_begun([*unread, *self._live(files)])
 
-    @staticmethod
-    def _first_begun(files: list[_Listed]) -> _File | None:
+    def _first_begun(self, files: list[_Listed]) -> _File | None:
         """A lone header is the start of every file, and so tells none from another."""
         for listed in files:
-            file = _File(listed)
-            if _HAS_ROW.search(start := file.bytes_at(0, READ_BYTES)) or len(start) == READ_BYTES:
+            file = self._open(listed)
+            if _HAS_ROW.search(opening := file.opening) or len(opening) == READ_BYTES:
                 return file
             file.close()
         return None
@@ -212,16 +261,20 @@ class FollowedFile:
         return files
 
     def _list(self) -> list[_Listed]:
-        names = {path.name for path in self._path.parent.iterdir()}
-        files = []
+        folder, files = self._path.parent, []
+        had_folder, self._has_folder = self._has_folder, folder.is_dir()
+        if had_folder and not self._has_folder:
+            log.warning("waiting for the folder %s, which does not exist", folder)
+        names = {path.name for path in folder.iterdir()} if self._has_folder else set()
         for name in names:
             found = self._rotated.fullmatch(name)
             being_packed = found and found["packed"] and found["plain"] in names
             if (found and not being_packed) or name == self._path.name:
-                with suppress(FileNotFoundError):
+                with suppress(OSError):  # gone, or a link that leads nowhere
                     facts = (path := self._path.with_name(name)).stat()
-                    if facts.st_size:
-                        files.append(_Listed(path, facts.st_ino, facts.st_mtime_ns))
+                    listed = _Listed(path, facts.st_ino, facts.st_mtime_ns, facts.st_ctime_ns)
+                    if facts.st_size and listed not in self._unreadable:
+                        files.append(listed)
         return sorted(files, key=self._age)
 
     def _age(self, listed: _Listed) -> tuple[bool, int, int]:
@@ -229,3 +282,9 @@ class FollowedFile:
         digits = "".join(re.findall(r"(?<!bz)\d", listed.path.name[len(self._path.stem) :]))
         number = int(digits or 0)
         return listed.path == self._path, listed.modified_ns, number if len(digits) > 5 else -number
+
+
+def _is_varied(data: bytes) -> bool:
+    """An idle machine writes files that are alike, though none is a copy."""
+    lines = data.splitlines()[1:]
+    return len(lines) < 2 or 2 * len(set(lines)) > len(lines)

@@ -84,8 +84,7 @@ class RequestEncoder:
         value = parse_cell(text[:KEPT_CHARS])
         if isinstance(value, str) or not abs(value) <= MAX_MAGNITUDE or value in self._missing:
             return None
-        in_range = part.low is None or part.high is None or part.low <= value <= part.high
-        return value if in_range else None
+        return value if part.limits[0] <= value <= part.limits[1] else None
 
     def _encode_word(self, at: int, text: str) -> list[float]:
         part = self.encoding.parts[at]

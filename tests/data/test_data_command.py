@@ -102,9 +102,8 @@ def test_a_file_needs_no_row_of_a_declared_class(load):
     rows = "rpm,kind,failed\n" + "".join(f"{k * k},screw,no\n" for k in range(60))
     dataset = load(rows, label="failed", classes=["no", "yes"], schema=SCHEMA)
     assert dataset.encoding.label.counts == [60, 0]
-    assert "Took 5 values outside the declared range as missing, in 'rpm'" in map(
-        str, dataset.notes
-    )
+    assert not any(note.code == "outside-range" for note in dataset.notes)  # 3481 is near 3000
+    assert dataset.source.features[:, 0].argmax() == 59
 
 
 @pytest.mark.parametrize(

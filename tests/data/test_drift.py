@@ -10,15 +10,15 @@ from running import until
 
 from peergrad.agents.sample_sources import SampleCounts, StreamPosition
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.drift import Drift
 from peergrad.data.encoding.extending import Carry, extended, extension_text
-from peergrad.data.encoding.fitting import clipper_for, fit
+from peergrad.data.encoding.fitting import fit
+from peergrad.data.encoding.screen import Screen
 from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.private import OwnFile, OwnStream
-from peergrad.data.reading.feeds import Chunk
+from peergrad.data.reading.pipes import Chunk, LineSource
 from peergrad.data.section import DataSection
 from peergrad.fleet.member import private_config
-from peergrad.learning.model import LinearModel
+from peergrad.learning.model import LinearModel, Samples
 from peergrad.learning.neural import Mlp
 from peergrad.scenario import load_scenario
 
@@ -37,10 +37,11 @@ FIRST = [HEADER, *rows(36, rpm=(2, 5))]
 def watched(lines, section=SECTION):
     statistics, counts = summarize_lines(section, FIRST), SampleCounts()
     encoding, _ = fit(section, None, statistics)
-    stream = LineEncoder(section, encoding, FIRST, drift := Drift(encoding, statistics, counts))
+    stream = LineEncoder(section, encoding, FIRST)
+    screen = Screen(encoding, statistics, counts)
     for at in range(0, len(lines), 70):
-        stream.encode(*lines[at : at + 70])
-    return counts.drift, drift.warnings
+        screen.table(stream.rows(*lines[at : at + 70]))
+    return counts.drift, screen.warnings
 
 
 @pytest.mark.parametrize(
@@ -49,8 +50,8 @@ def watched(lines, section=SECTION):
         (rows(30, kinds=["gear"]), {"unseen": 30}, "'kind' has a new category, 'gear'"),
         (rows(30, fan="1200"), {"varying": 30}, "'fan' was always 0"),
         (rows(30, oil="3.5"), {"varying": 30}, "'oil' was empty"),
-        (rows(400, rpm=(1500, 300)), {"shifted": 400}, "'rpm' has moved"),
-        (rows(400, rpm=(0, 5000)), {"shifted": 400}, "'rpm' has moved"),
+        (rows(450, rpm=(1500, 300)), {"shifted": 400}, "'rpm' has moved"),
+        (rows(450, rpm=(0, 5000)), {"shifted": 400}, "'rpm' has moved"),
         (rows(400, rpm=(0, 0.005)), {"shifted": 400}, "'rpm' has moved"),
     ],
     ids=["category", "constant", "empty", "level", "larger", "smaller"],
@@ -59,7 +60,7 @@ def test_each_kind_is_counted_and_warned_of(lines, counts, words, caplog):
     found, [warning] = watched([*rows(200), *lines])
     assert found == counts
     assert words in warning
-    assert words in caplog.messages[0]
+    assert words in caplog.text
 
 
 def test_gaps_glitches_idling_and_a_nodes_own_level_are_no_drift():
@@ -70,7 +71,7 @@ def test_gaps_glitches_idling_and_a_nodes_own_level_are_no_drift():
 def test_values_outside_a_declared_range_are_counted():
     schema = {"rpm": {"type": "number", "min": -50, "max": 50}}
     section = DataSection(source="private", label="failed", schema=schema)
-    assert watched([*rows(9), *rows(3, rpm=(99, 0))], section)[0] == {"outside": 3}
+    assert watched([*rows(9), *rows(3, rpm=(300, 0))], section)[0] == {"outside": 3}
 
 
 def extension(**schema):
@@ -105,30 +106,33 @@ def test_an_extended_model_scores_every_row_as_it_did(kind, intercept):
     lines = [*FIRST, *rows(40, ["gear", "vane"], (1500, 300), "1200", "low")]
     old, new = (LineEncoder(section, own, FIRST).encode(*lines).features for own in (before, after))
     carry, w = (
-        Carry.between(before, after),
+        Carry(before, after),
         np.random.default_rng(0).normal(size=model(before).size),
     )
     scores = model(after).scores(carry.estimate(model(before), w), new)
     assert_allclose(scores, model(before).scores(w, old), atol=1e-9)
     assert scores.std(axis=0).max() > 0.1
-    assert_allclose(carry.features(old)[:, [0, 1, 3]], new[:, [0, 1, 3]], atol=1e-12)
+    assert_allclose(
+        carry.samples(Samples(old, old[:, 0])).features[:, [0, 1, 3]], new[:, [0, 1, 3]], atol=1e-12
+    )
     assert np.abs(new).max() < 4 < np.abs(old).max()
 
 
 def test_what_cannot_be_extended_is_passed_over_with_a_word():
     before, _ = fit(SECTION, None, summarize_lines(SECTION, FIRST))
     words, told = {"type": "category", "values": ["a"]}, []
-    after = extended(SECTION, before, [extension(rpm=words, failed=words, x=words)], told.append)
+    number = {"type": "number", "min": 0, "max": 1}
+    after = extended(SECTION, before, [extension(rpm=words, failed=number, x=words)], told.append)
     assert (after.parts, after.extensions) == (before.parts, 1)
     assert [line.partition(": ")[2] for line in told] == [
         "the model has learned it as another type",
-        "it is the label",
+        "it is the label, which can only be given more classes",
         "the fleet's data has no such column",
     ]
 
 
-class Lines:
-    """A feed that gives what it is handed."""
+class Lines(LineSource):
+    """A source that gives what it is handed."""
 
     name = "the test's lines"
 
@@ -149,8 +153,7 @@ def test_no_row_is_lost_to_an_extension(streamed, save):
 
     def arrivals(encoding):
         config = private_config(load_scenario(None, ["data.source=private"]), encoding, True)
-        watching = clipper_for(encoding, statistics), Drift(encoding, statistics, counts)
-        return own.arrivals(encoding, config, counts, *watching)
+        return own.arrivals(Screen(encoding, statistics, counts), config, counts)
 
     feed.queue.put(FIRST)
     first = arrivals(before)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from peergrad.base.errors import InputError
 from peergrad.data.reading import following
-from peergrad.data.reading.feeds import Pipe
 from peergrad.data.reading.following import FollowedFile
+from peergrad.data.reading.pipes import Pipe
 
 
 class Log:
@@ -195,7 +195,7 @@ def test_what_cannot_be_followed_is_refused(tmp_path):
     with pytest.raises(InputError, match="cannot read utf-16"):
         FollowedFile(tmp_path / "rows.csv", "utf-16")
     with pytest.raises(InputError, match="needs a file"):
-        FollowedFile(tmp_path / "no/rows.csv", None)
+        FollowedFile(tmp_path, None)
 
 
 def piped(tmp_path, lines, saved=None):

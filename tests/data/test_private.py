@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from peergrad.data.encoding.fitting import fit
 from peergrad.data.encoding.merging import merge
 from peergrad.data.encoding.statistics import Statistics, summarize
 from peergrad.data.lines import LineEncoder, summarize_lines
-from peergrad.data.private import read_private
+from peergrad.data.loading import read_own
 from peergrad.data.reading.memory import read_memory
 from peergrad.data.section import DataSection
 
@@ -22,7 +23,7 @@ SECTION = DataSection(source="private")
 @pytest.fixture
 def statistics(save):
     def statistics(content, section=SECTION):
-        mine = summarize(section, read_private(section, save(content, "share")))
+        mine = summarize(section, read_own(section, Path(save(content, "share")))[0])
         return Statistics.from_json(json.dumps(mine.to_json(), allow_nan=False))
 
     return statistics
@@ -37,7 +38,7 @@ def test_nodes_with_one_class_each_derive_the_pooled_encoding(statistics, load, 
     encoding, _ = fit(SECTION, "binary", merge(parts))
     assert encoding == fit(SECTION, "binary", merge(dict(reversed(parts.items()))))[0]
     pooled = load(text(visits)).source
-    mine = encode_labelled(encoding, read_private(SECTION, save(shares["no"])), [])
+    mine = encode_labelled(encoding, read_own(SECTION, Path(save(shares["no"])))[0], [])
     assert_allclose(mine.features, pooled.features[pooled.targets < 0], atol=1e-12)
     assert encoding.mean_square_norm == pytest.approx(pooled.mean_square_norm)
 

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from peergrad.data.encoding.fitting import clipper_for, constant_guess, fit
+from peergrad.agents.sample_sources import SampleCounts
+from peergrad.data.encoding.fitting import constant_guess, fit
+from peergrad.data.encoding.screen import Screen
 from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.section import DataSection
 
@@ -14,11 +16,10 @@ SPELLINGS = {"table": "{},{},{}".format, "libsvm": "{2} 1:{0} 2:{1}".format}
 def learned(section, first_lines, lines):
     statistics = summarize_lines(section, first_lines)
     encoding, _ = fit(section, None, statistics)
-    table = LineEncoder(section, encoding, first_lines).encode(*lines)
-    clipper = clipper_for(encoding, statistics)
-    clipper.clip(table.features, table.targets)
+    screen = Screen(encoding, statistics, SampleCounts())
+    table, _ = screen.table(LineEncoder(section, encoding, first_lines).rows(*lines))
     rows = np.c_[table.dense(slice(None)), table.targets]
-    return rows, clipper.clipped, constant_guess(encoding, statistics)
+    return rows, screen.clipped, constant_guess(encoding, statistics)
 
 
 @pytest.mark.parametrize("glitch", [65000, 3.4e38, 1e100])
@@ -35,8 +36,8 @@ def test_glitches_leave_the_other_rows_as_they_were(spelling, standardize, early
     assert rows[:300] == pytest.approx(clean, abs=0.06)
     assert (np.abs(rows).max(axis=0) <= 4.01 * np.abs(clean).max(axis=0)).all()
     assert mean == pytest.approx(1013, abs=1)
-    columns = ("'0'", "'2'") if spelling == "table" else ("'1'", "'label'")
-    assert all(name in line for name, line in zip(columns, caplog.messages, strict=True))
+    assert len(rows) == 301  # a wild label takes its row with it
+    assert "wild values" in caplog.text
 
 
 def test_a_glitch_at_an_index_that_has_no_other_value_does_not_set_the_step():

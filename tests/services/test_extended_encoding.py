@@ -26,7 +26,11 @@ def as_lines(rows):
 
 
 def test_new_values_are_warned_of_and_learned_once_the_encoding_is_extended(services, tmp_path):
-    services.plan(PRIVATE + "endless = true\nbatch_size = 4\n[algorithm]\naverage = false\n", 2)
+    services.plan(
+        PRIVATE
+        + "endless = true\nclasses = [false, true]\nbatch_size = 4\n[algorithm]\naverage = false\n",
+        2,
+    )
     port, probe = free_port(), [*pumps(5, 9, idle=True)]
     (tmp_path / "running.jsonl").write_text(as_lines(pumps(400, 8)))
 

@@ -37,7 +37,7 @@ def test_no_message_is_lost_while_the_subscriber_or_the_agent_is_away(services, 
     with (log := tmp_path / "broker.log").open("w") as output:
         broker = Service(start(BROKER, "-c", "broker.conf", stderr=output), log)
     broker.wait_for("running")
-    services.plan(PRIVATE + "endless = true\n", 1)
+    services.plan(PRIVATE + "endless = true\nclasses = ['no', 'yes']\n", 1)
     services.coordinator("--patience", 0)
     agent = services.start(*shlex.split(recipe[2]))
     subscriber = start("sh", "-c", f"exec {recipe[1]}")

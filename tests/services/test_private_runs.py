@@ -10,6 +10,8 @@ from services.processes import HEADER, PRIVATE, free_port, sales
 
 from peergrad.results.saved_model import SavedModel
 
+TRUST = "[privacy]\ntrust_members = true\n"
+
 
 def test_quarters_of_adult_reach_083_although_every_part_is_killed(
     services, tmp_path, public_files
@@ -84,7 +86,7 @@ def test_streams_that_stall_end_and_hold_bad_rows(services, tmp_path):
 
 
 def test_agents_come_late_move_and_restart_without_a_coordinator(services, tmp_path):
-    services.plan(PRIVATE, 2)
+    services.plan(PRIVATE + TRUST, 2)
     coordinator = services.coordinator("--patience", 0)
     first = services.agent(0, "--data", "-", "--state", "a0")
     first.feed(HEADER + sales(1200, 0))
@@ -127,11 +129,11 @@ def test_a_lone_coordinator_takes_orders_and_its_columns_are_insisted_on(service
 def test_the_agent_with_other_columns_fails_and_the_rest_learn(services, tmp_path):
     services.plan(PRIVATE, 3)
     for node, header in enumerate([HEADER.replace("town", "city"), HEADER, HEADER]):
-        (tmp_path / f"{node}.csv").write_text(header + sales(100, node))
+        (tmp_path / f"{node}.csv").write_text(header + sales(300, node))
     services.coordinator("--patience", 200)
     odd, *rest = (services.agent(node, "--data", f"{node}.csv") for node in range(3))
     said = odd.ends_with(2)
     assert re.search(r"agent 0 on \S+: The columns of .* differ .* 'city'", said), said
     assert "data.columns" in said
     for agent in rest:
-        agent.wait_for("agreed: 200 rows")
+        agent.wait_for("agreed: 600 rows")

@@ -29,7 +29,7 @@ from peergrad.learning.samples import Table
 from peergrad.monitor.own_scores import next_moment
 from peergrad.protocol.addresses import Address
 from peergrad.protocol.keyring import Keyring
-from peergrad.protocol.membership import MONITOR, Evicted, Heartbeat, Terms, Wait
+from peergrad.protocol.membership import MONITOR, Agreed, Evicted, Heartbeat, Wait
 from peergrad.protocol.messages import Refusal, Steer
 from peergrad.scenario import scenario_from
 from peergrad.scenario.sharing import adopted, shared_text
@@ -163,13 +163,13 @@ def test_a_bad_list_of_keys(text, message, tmp_path):
 
 def test_a_state_folder_serves_one_process_and_shows_damage(tmp_path):
     state = StateFolder(tmp_path)
-    state.save("terms", Terms("kept"))
-    assert state.load("terms", Terms) == Terms("kept")
+    state.save("terms", Agreed("kept"))
+    assert state.load("terms", Agreed) == Agreed("kept")
     with pytest.raises(InputError, match="in use by another process"):
         StateFolder(tmp_path)
     (tmp_path / "terms.npz").write_bytes((tmp_path / "terms.npz").read_bytes()[:-40])
     with pytest.raises(InputError, match="damaged"):
-        state.load("terms", Terms)
+        state.load("terms", Agreed)
 
 
 @pytest.mark.parametrize("table", [{"data": {"source": "a.csv"}}, {"model": {"loss": "mine:Loss"}}])

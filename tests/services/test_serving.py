@@ -63,7 +63,9 @@ def served(tmp_path_factory):
         f"import sys\nsys.modules.update(dict.fromkeys({[*LEFT_OUT, 'torch']}))"
     )
     with Services(folder) as services:
-        services.plan(PRIVATE + "endless = true\n[algorithm]\naverage = false\n", 1)
+        services.plan(
+            PRIVATE + "endless = true\nclasses = ['no', 'yes']\n[algorithm]\naverage = false\n", 1
+        )
         services.coordinator("--patience", 0)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PYTHONPATH", str(folder))
@@ -229,7 +231,7 @@ def test_health_follows_an_agent_from_its_wait_to_the_end_of_its_feed(services):
     def says(text):
         return until(lambda: text in " ".join(health(port).get("problems", ())))
 
-    services.plan(PRIVATE + "endless = true\n", 2)
+    services.plan(PRIVATE + "endless = true\nclasses = ['no', 'yes']\n", 2)
     agent = services.agent(1, "--data", "-", "--serve", port := free_port())
     says("waiting for the coordinator at 127.0.0.1")
     assert ask(port, "/health")[0] == ask(port, "/predict", ROW)[0] == 503
@@ -240,7 +242,7 @@ def test_health_follows_an_agent_from_its_wait_to_the_end_of_its_feed(services):
 
     root = services.agent(0, "--data", "-")
     agent.feed(as_lines(houses(12, 0)))
-    says("rows to make the encoding from: the nodes have 12; standard input has given 12 good")
+    says("privacy.trust_members would spare; standard input has given 12 good")
     root.feed(as_lines(houses(1000, 1)))
     until(lambda: health(port)["status"] == "ok")
     assert health(port)["neighbours"] == {"0": True}

@@ -91,7 +91,7 @@ def test_through_20_kills_and_rotations_each_row_is_learned_once(services, tmp_p
 
 
 def test_an_endless_run_outlasts_feeds_that_all_close(services, tmp_path):
-    services.plan(PRIVATE + "endless = true\n", 2)
+    services.plan(PRIVATE + "endless = true\nclasses = ['no', 'yes']\n", 2)
     services.coordinator("--patience", 200)
     services.start("monitor", "--out", "run")
     os.mkfifo(tmp_path / "pipe")
@@ -120,7 +120,7 @@ def test_a_finished_run_refuses_a_stream(services):
     services.coordinator("--patience", 0)
     for status in (0, 2):
         agent = services.agent(0, "--data", "-", "--state", "a")
-        agent.feed(HEADER + sales(100, 0))
+        agent.feed(HEADER + sales(300, 0))
         agent.process.stdin.close()
         said = agent.ends_with(status)
     assert "data.endless = true" in said

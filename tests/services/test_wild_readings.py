@@ -141,7 +141,7 @@ def test_an_encoder_that_raises_fails_the_agent_with_its_reason(services, tmp_pa
     (tmp_path / "sitecustomize.py").write_text(
         "from peergrad.data.lines import LineEncoder\n"
         "def encode(*_): raise MemoryError('no room')\n"
-        "LineEncoder.encode = encode\n"
+        "LineEncoder.rows = encode\n"
     )
     services.plan(PRIVATE, 1)
     services.coordinator("--patience", 200)
