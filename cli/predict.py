@@ -15,7 +15,7 @@ import typer
 from peergrad.base.errors import InputError
 from peergrad.base.files import replacing, scratch_folder, writing
 from peergrad.base.notes import Note
-from peergrad.base.text import cell, printable, shown
+from peergrad.base.text import cell, counted, printable, shown
 
 if TYPE_CHECKING:
     from peergrad.base.arrays import Array
@@ -55,6 +55,7 @@ def predict(
     ] = None,
 ) -> None:
     """Predict a label for each row of a file, with the model that a run learned."""
+    from peergrad.data.predicting import predict_rows
     from peergrad.results.saved_model import SavedModel
 
     saved, read = SavedModel.load(run), list[Note]()
@@ -63,7 +64,12 @@ def predict(
         _check_free(out)
     encoded = _encoded(saved.encoding, file, labels, read)
     notes = [*map(str, read)]
-    predictions = saved.predict(encoded, node, trial, threshold)
+    predictions = predict_rows(
+        saved.encoding, saved.model, saved.weights(node, trial), encoded, threshold
+    )
+    if failed := predictions.failed:
+        rows = f"{counted(len(failed), 'row')}, from row {failed[0] + 1:,} on"
+        notes.append(f"warning: the model gives NaN or infinity on {rows}: left blank")
     chances = predictions.probabilities if probabilities else None
     if (probabilities or threshold) and saved.loss_name not in (None, "logistic", "softmax"):
         notes.append(f"The loss {saved.loss_name} may rank rows well, yet give no true chances")

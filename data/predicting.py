@@ -21,13 +21,21 @@ class Predictions:
     encoding: Encoding
     model: Model
     scores: Array  # (rows,), or (rows, classes)
-    targets: Array  # ±1, a class number, or the value
+    targets: Array  # ±1, a class number, or the value; NaN where the model gave no number
     truth: Array  # the rows' own targets, NaN where they have none
 
     @property
     def labels(self) -> list[str]:
-        """As the data spells them."""
-        return self.encoding.decode(self.targets)
+        """As the data spells them, or blank."""
+        labels = self.encoding.decode(np.nan_to_num(self.targets))
+        for row in self.failed:
+            labels[row] = ""
+        return labels
+
+    @property
+    def failed(self) -> list[int]:
+        """The rows on which a user's model gave NaN or infinity."""
+        return [*map(int, np.flatnonzero(np.isnan(self.targets)))]
 
     @property
     def probabilities(self) -> Array:
@@ -36,12 +44,12 @@ class Predictions:
 
     @property
     def labelled(self) -> int:
-        return int(np.count_nonzero(~np.isnan(self.truth)))
+        return int(np.count_nonzero(~np.isnan(self.truth + self.targets)))
 
     @cached_property
     def measures(self) -> dict[str, float]:
         """On the labelled rows, with the `constant` guess's accuracy."""
-        if not (known := ~np.isnan(self.truth)).any():
+        if not (known := ~np.isnan(self.truth + self.targets)).any():
             return {}
         truth = self.truth[known]
         found = of_predictions(self.model, self.scores[known], self.targets[known], truth)
@@ -80,4 +88,6 @@ def predict_rows(
     features, truth = rows if isinstance(rows, Encoded) else encode_rows(encoding, rows)
     scores = all_scores(model, w[None], features)[0]
     truth = np.full(len(scores), np.nan) if truth is None else truth
-    return Predictions(encoding, model, scores, model.predict(scores, threshold), truth)
+    finite = np.isfinite(scores).all(axis=tuple(range(1, scores.ndim)))
+    targets = np.where(finite, model.predict(scores, threshold), np.nan)
+    return Predictions(encoding, model, scores, targets, truth)

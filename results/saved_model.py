@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.base.text import nearest, shown
+from peergrad.base.text import counted, nearest, shown
 from peergrad.data.encoding import Encoded, Encoding, Label, Number
 from peergrad.data.limits import MAX_COLUMNS
 from peergrad.data.predicting import Predictions, predict_rows
@@ -125,7 +125,13 @@ class SavedModel:
         threshold: float | None = None,
     ) -> Predictions:
         """With no `node`, the first that was alive at the end. `Model.predict` has `threshold`."""
-        return predict_rows(self.encoding, self.model, self.weights(node, trial), rows, threshold)
+        found = predict_rows(self.encoding, self.model, self.weights(node, trial), rows, threshold)
+        if failed := found.failed:
+            raise InputError(
+                f"The model gives NaN or infinity on {counted(len(failed), 'row')}. The first is "
+                f"at position {failed[0]}."
+            )
+        return found
 
     def state_dict(self, node: Name | None = None, trial: int = 0) -> dict[str, Any]:
         return state_dict(self.model, self.weights(node, trial))

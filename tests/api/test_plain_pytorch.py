@@ -304,7 +304,7 @@ class Root(nn.Linear):
 
 
 @pytest.mark.parametrize("engine", ["batch", "sim"])
-def test_a_row_that_gives_nan_is_skipped_and_its_node_named(engine, capsys):
+def test_a_row_that_gives_nan_is_skipped_and_its_node_named(engine, capsys, peergrad):
     table = pd.DataFrame({"site": np.resize(["north", "south"], 257), "a": ROWS[:, 0]})
     table = table.assign(b=ROWS[:, 1], state=LABELS)
     table.loc[5, "a"] = -12
@@ -313,6 +313,10 @@ def test_a_row_that_gives_nan_is_skipped_and_its_node_named(engine, capsys):
     assert '1 training row (1 at node "south")' in "".join(capsys.readouterr())
     assert result.summary["status"] == "finished"
     assert result.summary["train"]["accuracy"] > 0.9
+    with pytest.raises(InputError, match="position 5"):
+        result.predict(table)
+    table.to_csv("rows.csv", index=False)
+    assert "\n6,\n7," in peergrad("predict", str(result.folder), "rows.csv")
 
 
 class Logarithm(nn.Linear):
