@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import count, groupby
+from functools import partial, reduce
+from itertools import count, groupby, zip_longest
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from peergrad.base.arrays import Array, Ints
 from peergrad.base.errors import InputError
 from peergrad.base.version import VERSION
 from peergrad.data.encoding import Encoding
+from peergrad.data.encoding.missing import codes_of
 from peergrad.data.encoding.parts import Images, Number, OneHot, Time
 from peergrad.data.reading.memory import read_memory
-from peergrad.data.reading.rows import MISSING, parse_cell
+from peergrad.data.reading.rows import MISSING
 from peergrad.data.reading.times import DAY_S, PERIODS_S
 from peergrad.learning.model import LinearModel, Model
 from peergrad.learning.neural import Mlp, NeuralModel
@@ -27,6 +29,7 @@ MAX_BYTES = 2**31 - 2**20  # of a protocol buffer
 DOUBLE, STRING = TensorProto.DOUBLE, TensorProto.STRING
 
 Value = str | Array | Ints  # a tensor's name, or a constant
+Codes = dict[str, list[float]]  # the numbers that mean "missing", by column
 
 
 class _Graph:
@@ -89,16 +92,16 @@ def _blocks(graph: _Graph, encoding: Encoding) -> Iterator[str]:
         yield graph("Mul", graph.input("features", DOUBLE, sparse.width), factors)
     if encoding.images:
         yield _pixels(graph, encoding.images)
-    missing = encoding.reading.missing
+    codes = codes_of(encoding)
     for are_numbers, parts in groupby(encoding.parts, lambda part: isinstance(part, Number)):
         if are_numbers:
-            yield _numbers(graph, [part for part in parts if isinstance(part, Number)], missing)
+            yield _numbers(graph, [part for part in parts if isinstance(part, Number)], codes)
             continue
         for part in parts:
             if isinstance(part, OneHot):
-                yield _one_hot(graph, part, missing)
+                yield _one_hot(graph, part, encoding.reading.missing_values(part.column))
             elif isinstance(part, Time):
-                yield _waves(graph, part, missing)
+                yield _waves(graph, part, codes)
 
 
 def _pixels(graph: _Graph, images: Images) -> str:
@@ -119,26 +122,63 @@ def _column(graph: _Graph, name: str, kind: int) -> str:
     return graph("Unsqueeze", graph.input(name, kind), [1])
 
 
-def _absent(graph: _Graph, values: str, missing: list[str]) -> str:
+def _columns(graph: _Graph, names: list[str], codes: Codes) -> tuple[str, str]:
+    """Their numbers side by side, and which of those are missing."""
+    values = graph("Concat", *(_column(graph, name, DOUBLE) for name in names), axis=1)
     absent = graph("IsNaN", values)
-    for number in map(parse_cell, missing):
-        if isinstance(number, float):
-            absent = graph("Or", absent, graph("Equal", values, number))
-    return absent
+    for one_of_each in zip_longest(*(codes[name] for name in names), fillvalue=np.nan):
+        absent = graph("Or", absent, graph("Equal", values, one_of_each))
+    return values, absent
 
 
-def _numbers(graph: _Graph, parts: list[Number], missing: list[str]) -> str:
-    values = graph("Concat", *(_column(graph, part.column, DOUBLE) for part in parts), axis=1)
+def _numbers(graph: _Graph, parts: list[Number], codes: Codes) -> str:
+    values, absent = _columns(graph, [part.column for part in parts], codes)
     keys = [(part.fill, part.centre, part.factor, *part.limits) for part in parts]
     fill, centre, factor, low, high = np.array(keys, np.float64).T
     outside = graph("Or", graph("Less", values, low), graph("Greater", values, high))
-    filled = graph("Where", graph("Or", _absent(graph, values, missing), outside), fill, values)
+    filled = graph("Where", graph("Or", absent, outside), fill, values)
     return graph("Mul", graph("Sub", filled, centre), factor)
 
 
-def _waves(graph: _Graph, part: Time, missing: list[str]) -> str:
-    """As `times.phase`, from seconds since 1970. A cosine is a sine, a quarter turn on."""
-    seconds = _column(graph, part.column, DOUBLE)
+def _seconds(graph: _Graph, part: Time, codes: Codes) -> tuple[str, str]:
+    """Since 1970, and whether it is missing. Fields are joined as `times.joined` does."""
+    if not part.fields:
+        return _columns(graph, [part.column], codes)
+    read = {unit: _columns(graph, [name], codes) for unit, name in part.fields.items()}
+    fields = {unit: values for unit, (values, _) in read.items()}
+
+    def whole(values: str, divisor: float) -> str:
+        return graph("Div", graph("Sub", values, graph("Mod", values, divisor, fmod=1)), divisor)
+
+    def below(values: str, bound: float) -> str:
+        return graph("Cast", graph("Less", values, bound), to=DOUBLE)
+
+    terms = [(fields[unit], s) for unit, s in (("hour", 3600), ("minute", 60)) if unit in fields]
+    terms += [(whole(fields["second"], 1.0), 1)] if "second" in fields else []
+    if year := fields.get("year"):
+        for bound, centuries in ((69.0, 2000.0), (100.0, 1900.0)):
+            year = graph("Add", year, graph("Mul", below(year, bound), centuries))
+        # Years are counted from March, which puts a leap day at the end of one.
+        month = graph("Identity", fields.get("month", 1.0))
+        year = graph("Sub", year, below(month, 3.0))
+        month = graph("Mod", graph("Add", month, 9.0), 12.0, fmod=1)
+        days = [
+            (year, 365),
+            (whole(year, 4.0), 1),
+            (whole(year, 100.0), -1),
+            (whole(year, 400.0), 1),
+        ]
+        days.append((whole(graph("Add", graph("Mul", month, 153.0), 2.0), 5.0), 1))
+        days.append((graph("Sub", fields.get("day", 1.0), 719_469.0), 1))
+        terms += [(values, DAY_S * factor) for values, factor in days]
+    products = (graph("Mul", values, float(factor)) for values, factor in terms)
+    absent = (absent for _, absent in read.values())
+    return reduce(partial(graph, "Add"), products), reduce(partial(graph, "Or"), absent)
+
+
+def _waves(graph: _Graph, part: Time, codes: Codes) -> str:
+    """As `times.phase`. A cosine is a sine, a quarter turn on."""
+    seconds, absent = _seconds(graph, part, codes)
     within_day = graph("Add", graph("Mod", seconds, float(DAY_S), fmod=1), float(DAY_S))
     midnight = graph("Sub", seconds, graph("Mod", within_day, float(DAY_S), fmod=1))
     phases = []
@@ -148,7 +188,7 @@ def _waves(graph: _Graph, part: Time, missing: list[str]) -> str:
         )
         phases.append(graph("Add", turned, [0.0, np.pi / 2]))
     waves = graph("Sin", graph("Concat", *phases, axis=1))
-    return graph("Where", _absent(graph, seconds, missing), 0.0, waves)
+    return graph("Where", absent, 0.0, waves)
 
 
 def _one_hot(graph: _Graph, part: OneHot, missing: list[str]) -> str:

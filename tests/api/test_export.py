@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,6 +25,7 @@ def exported(peergrad):
     def exported(result):
         peergrad("export", str(result.folder), "--out", "new/model.onnx")
         onnx.checker.check_model("new/model.onnx", full_check=True)
+        assert onnx.load("new/model.onnx").ir_version == 8
         return onnxruntime.InferenceSession("new/model.onnx")
 
     return exported
@@ -91,6 +93,46 @@ def test_times_ranges_and_values_that_mean_missing(exported):
     given = rows.assign(at=np.where(rows.index > 0, seconds, np.nan))
     _, chances = outputs(exported(result), given)
     np.testing.assert_allclose(chances, result.probabilities("rows.csv"), atol=1e-9)
+
+
+@pytest.mark.parametrize("digits", [2, 4])
+def test_a_time_in_several_columns_and_codes_of_single_columns(exported, digits):
+    at = pd.to_datetime(np.sort(_RNG.integers(8e8, 12e8, 300)), unit="s")
+    rows = pd.DataFrame({"year": at.year % 10**digits, "month": at.month, "day": at.day})
+    rows = rows.assign(hour=at.hour, minute=at.minute, heat=_RNG.normal(9, 2, 300))
+    rows = rows.assign(frost=_RNG.integers(-3, 3, 300), ok=_RNG.choice(["yes", "no"], 300))
+    rows.loc[::20, "heat"] = -999
+    data = {"missing": {"frost": [-1]}, "batch_size": 8}
+    result = run(rows=rows, targets="ok", **QUICK | {"data": data})
+    assert '"minute": "minute"' in (result.folder / "model.json").read_text()
+    rows.loc[3, "hour"], rows.loc[4, "heat"], rows.loc[5, "heat"] = np.nan, 65535, -1
+    _, chances = outputs(exported(result), rows)
+    np.testing.assert_allclose(chances, result.probabilities(rows), atol=1e-9)
+
+
+SQUEEZED = """
+from torch import nn
+
+class Squeezed(nn.Sequential):
+    def forward(self, rows):
+        return super().forward(rows).squeeze()
+
+def build():
+    return Squeezed(nn.Embedding(5, 3), nn.Flatten(), nn.Linear(6, 1))
+"""
+
+
+def test_a_module_of_ids_that_squeezes_takes_one_row_too(exported):
+    pytest.importorskip("torch")
+    Path("own.py").write_text(SQUEEZED)
+    ids = _RNG.integers(0, 5, (50, 2))
+    result = run(
+        rows=ids, targets=ids[:, 0] % 2, model="own:build", **QUICK | {"data": {"tokens": True}}
+    )
+    session = exported(result)
+    for rows in (ids, ids[:1]):
+        _, chances = outputs(session, {"0": rows[:, 0], "1": rows[:, 1]})
+        np.testing.assert_allclose(chances, result.probabilities(rows), atol=1e-6)
 
 
 def test_a_column_may_be_named_like_an_output(exported):
