@@ -72,7 +72,7 @@ def _table(draw: Random, path: Path) -> Keys:
     np.savetxt(path, np.column_stack([features, labels]), "%.9g", ",")
     return {
         "data": {"source": str(path), "split": draw.choice(["iid", "iid", "sorted", "dirichlet"])},
-        "model": {"loss": loss, "rho": draw.choice([0.001, 0.01, 0.01, 0.1])},
+        "model": {"loss": loss, "rho": draw.choice([0.001, None, None, 0.1])},
         "algorithm": {},
     }
 

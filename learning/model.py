@@ -15,11 +15,10 @@ import numpy as np
 from peergrad.base.arrays import Array, Matrix
 from peergrad.base.errors import InputError
 from peergrad.base.records import record
-from peergrad.learning.losses import LOSSES, SLOPE_BOUNDS, Loss, Weighted
+from peergrad.learning.losses import LOSSES, Loss, Weighted
 from peergrad.learning.plugins import Plugin
 
 GUESSED_WEIGHT = 50.0  # of a class that has yet to be counted: a share of 1%
-FLATNESS = 16  # near the optimum, a classifier's loss bends about so much less than its bound
 Precision = Literal["float64", "float32"]
 
 
@@ -222,6 +221,7 @@ class LinearModel(Model):
     intercept_centre: float = 0.0
     #: P, (M, M), which follows from the rows. See `preconditioning`.
     preconditioner: Array | None = field(default=None, kw_only=True, compare=False, repr=False)
+    flatness: float = field(default=1.0, kw_only=True)  # what steps divide the smoothness by
 
     takes_sparse = True
 
@@ -292,9 +292,8 @@ class LinearModel(Model):
 
     @cached_property
     def bend(self) -> float:
-        """c, the loss's curvature as steps reckon with it. A bounded slope forgives a long step."""
-        flat = self.preconditioner is not None and self.loss_name in SLOPE_BOUNDS
-        return self.loss.smoothness / (FLATNESS if flat else 1)
+        """c, the loss's curvature as steps reckon with it."""
+        return self.loss.smoothness / self.flatness
 
     def preconditioned(self, gradient: Array) -> Array:
         if self.preconditioner is None:

@@ -1,7 +1,7 @@
 """Step sizes, and the running average that goes with them."""
 
 import math
-from dataclasses import field, replace
+from dataclasses import field
 
 import numpy as np
 
@@ -10,13 +10,15 @@ from peergrad.base.records import record
 
 FLOOR_OF_ENDLESS_RUNS = 0.1  # times 1/L
 NEURAL_MOMENTUM = 0.9
+WARM_UP = 300  # rounds
 
 
 @record("StepRule")
 class StepRule:
     """μ_i = max(floor, mu / (i + offset)^power), times (1 + cos(π (i − 1)/T))/2 if T is set.
 
-    With a `ridge`, 1/μ_i grows by `ridge` · i. Every named rule is a case of this one.
+    The step warms up from a share `start` of that, and `ridge` · i is added to its inverse.
+    Every named rule is a case of this one.
     """
 
     mu: float
@@ -29,16 +31,18 @@ class StepRule:
     cosine_rounds: int = field(default=0, repr=False)  # T
     momentum: float = field(default=0.0, repr=False)  # see `next_momentum`
     ridge: float = field(default=0.0, repr=False)
+    start: float = field(default=1.0, repr=False)
 
     def __call__(self, round_: float) -> float:
         size = self.mu / math.pow(round_ + self.offset, self.power)
+        size *= (round_ + WARM_UP * self.start) / (round_ + WARM_UP)
         size /= 1 + self.ridge * round_ * size
         if rounds := self.cosine_rounds:  # as a sine, it keeps its digits to the end
             return size * math.sin(math.pi / 2 * max(rounds + 1 - round_, 1) / rounds) ** 2
         return size if size > self.floor else self.floor
 
     def sizes(self, rounds: Ints) -> Array:
-        if self.cosine_rounds or self.ridge:
+        if self.cosine_rounds or self.ridge or self.start != 1:
             return np.array([self(round_) for round_ in rounds.tolist()])
         return np.maximum(self.floor, self.mu / (rounds + float(self.offset)) ** self.power)
 
@@ -54,14 +58,6 @@ def auto_step(rho: float, bound: float, average: bool = True, endless: bool = Fa
     if rho > 0:
         return StepRule(1 / rho, bound / rho, 1.0, floor, average)
     return StepRule(10 / bound, 100.0, 0.5, floor, average)
-
-
-def preconditioned_step(ridge: float, bound: float) -> StepRule:
-    """1/(ρ′ i + L √(1 + i/100)), where ρ′ is the least curvature that P leaves of the penalty's.
-
-    ρ′ is mostly tiny, and a step that hardly fell would stay noisy, and its cap would bias it.
-    """
-    return replace(auto_step(0.0, bound), ridge=ridge)
 
 
 def next_momentum(momentum: Array, beta: float, moved: Array, mu: float | Array) -> Array:

@@ -17,7 +17,7 @@ from peergrad.graphs import spectrum
 from peergrad.graphs.network import Network
 from peergrad.learning.algorithms import ALGORITHMS, traits_of
 from peergrad.learning.algorithms.base import Algorithm
-from peergrad.learning.config import ENDLESS, LearningConfig, Option
+from peergrad.learning.config import ENDLESS, LearningConfig, Option, messages_of
 from peergrad.learning.losses import LOSSES, SLOPE_BOUNDS, Loss, Task, best_score, unweighted
 from peergrad.learning.model import LinearModel, Model, Precision
 from peergrad.learning.plugins import Plugin
@@ -29,7 +29,6 @@ from peergrad.learning.steps import (
     StepRule,
     auto_step,
     curvature_bound,
-    preconditioned_step,
 )
 from peergrad.scenario import Scenario
 from peergrad.scenario.algorithm import (
@@ -137,8 +136,7 @@ def learning_config(
         auto = auto_step(model.rho, longest, endless=endless)
         wanted = keys.step_name == "auto" if keys.precondition is None else keys.precondition
         if table and wanted and not obstacle:
-            model, ridge = preconditioned(linear, table, bound)
-            auto = preconditioned_step(ridge, longest)
+            model, auto = preconditioned(linear, table, longest, keys.step_name == "auto")
         step = _step_rule(keys, auto, longest, scenario.rounds)
         capped = keys.step_name == "auto" and batch_size != FULL
         step = replace(step, capped=capped, momentum=keys.momentum or 0.0)
@@ -170,8 +168,12 @@ def _why_no_preconditioner(model: Model, algorithm: Algorithm, table: Table | No
         "a model that is not linear": not isinstance(model, LinearModel),
         f"over {MAX_FEATURES} features": model.features > MAX_FEATURES,
         "model.l1 or model.radius": model.needs_prox,
-        "an algorithm that needs the plain gradient, as one with a radius does": (
-            algorithm.needs_plain_gradient
+        "an algorithm that needs the plain gradient": algorithm.needs_plain_gradient,
+        # Weights that lag by different amounts diverge under a P that mixes them.
+        "compressed messages": any(
+            form.keep or form.bits <= 8
+            for message in messages_of(algorithm)
+            for form in message.compress.values()
         ),
     }
     return next((words for words, holds in obstacles.items() if holds), None)

@@ -47,7 +47,7 @@ def test_the_optimum_stays_that_of_the_plain_risk(tmp_path, numeric):
         "name": "nids",
         "precondition": True,
         "step": "constant",
-        "mu": 0.1 if numeric else 0.4,
+        "mu": 0.5 if numeric else 2.0,
     }
     result = run(rows=features, targets=labels, rounds=600, out=tmp_path, **keys, **QUICK)
     judge = Ridge() if numeric else LogisticRegression(tol=1e-12)
@@ -81,6 +81,16 @@ def test_any_penalty_is_stable_and_its_optimum_is_reached(tmp_path, rho):
     assert summary["excess_risk"]["worst"] < 0.01 * summary["optimum_risk"]
 
 
+@pytest.mark.parametrize("share", [0.5, 0.03])
+def test_a_short_run_on_labels_with_no_signal_stays_near_the_optimum(tmp_path, share):
+    rng = np.random.default_rng(0)
+    features, labels = rng.standard_normal((300, 9)), rng.random(300) < share
+    result = run(
+        rows=features, targets=labels, rounds=40, graph={"nodes": 2}, out=tmp_path, **QUICK
+    )
+    assert result.summary["excess_risk"]["worst"] < 0.3
+
+
 def test_the_engines_agree(tmp_path):
     keys = QUICK | {
         "data": {"source": "iris", "split": "dirichlet"},
@@ -100,6 +110,8 @@ def test_the_engines_agree(tmp_path):
         ({"model.l1": 0.1}, "model.l1"),
         ({"model.radius": 5.0}, "model.radius"),
         ({"model.kind": "mlp"}, "not linear"),
+        ({"algorithm.name": "sparse-flow"}, "compressed"),
+        ({"algorithm.name": "choco"}, "compressed"),
         ({"data.source": "gaussian-classes", "data.dim": 3}, "generated"),
         ({"algorithm": {"name": "saddle-point", "step": "auto", "radius": 5.0}}, "plain gradient"),
     ],
