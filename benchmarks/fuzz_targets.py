@@ -9,7 +9,8 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple, get_args
 from zlib import crc32
 
@@ -19,8 +20,9 @@ from peergrad.agents.agent import AgentCore
 from peergrad.agents.spec import ShardSource
 from peergrad.base.errors import InputError
 from peergrad.coordinator import changes
+from peergrad.coordinator.keyring import Keyring, PublicKeys
 from peergrad.coordinator.membership import Directory, Membership, MembershipRecord
-from peergrad.coordinator.signatures import is_genuine
+from peergrad.coordinator.signatures import verify
 from peergrad.learning.algorithms import ALGORITHMS
 from peergrad.learning.algorithms.messages import BITS, Compression
 from peergrad.monitor.live import StatusBoard
@@ -289,8 +291,11 @@ def membership_changes(data: bytes) -> None:
     """A roster, as a fleet without keys would take it; and then the owner's typed changes."""
     content, _, typed = data.partition(NEXT)
     signed = SignedRoster(_closed(content), typed[:64])
-    assert not is_genuine(_founded().keys[0], signed)
-    rosters = Rosters(lambda _: True, lambda _: None)
+    keyring = Keyring(Path(), PublicKeys("", "", "", {}, signers=_founded().keys[:1]))
+    keyed = Rosters(partial(verify, keyring), lambda _: None)
+    keyed.offer(signed, RUN)
+    assert keyed.latest is None
+    rosters = Rosters(lambda _: None, lambda _: None)
     try:
         roster = rosters.accept(signed, RUN)
     except InputError:

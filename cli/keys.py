@@ -20,18 +20,26 @@ def keys(
         str | None,
         typer.Option(metavar="NAME", help="Make only this node's secret, for `peergrad fleet`."),
     ] = None,
+    upgrade: Annotated[
+        bool, typer.Option("--upgrade", help="Bring the owner's keys of release 0.1 up to date.")
+    ] = False,
 ) -> None:
     """Make the keys for a network that you start by hand."""
     from peergrad.base.errors import InputError
     from peergrad.base.text import printable
+    from peergrad.coordinator.keyring import PUBLIC, Keyring, create_own_key, node_holder
     from peergrad.deploy.access import coordinator_address
+    from peergrad.fleet.owner import upgrade_keys
     from peergrad.fleet.start_coordinator import network_of
-    from peergrad.protocol.keyring import PUBLIC, Keyring, create_own_key, node_holder
     from peergrad.scenario import load_scenario
 
+    if (upgrade or node is not None) and (scenario or settings or coordinator):
+        raise InputError(f"{'--upgrade' if upgrade else '--node'} takes only --out, the folder.")
+    if upgrade:
+        upgrade_keys(out)
+        typer.echo(printable(f"Wrote {out / PUBLIC}. Copy it into the keys folder of every host."))
+        return
     if node is not None:
-        if scenario or settings or coordinator:
-            raise InputError("--node takes only --out: the fleet's owner has the rest.")
         public = create_own_key(out, node)
         text = f"Wrote {out}. Send {public.name} to the owner, for `peergrad fleet --public-key`."
         typer.echo(printable(text))

@@ -1,69 +1,58 @@
-"""The owner's signature on a roster, made with the CURVE key that the owner already has.
+"""The owner's Ed25519 signature on a roster. A fleet without keys signs and checks nothing."""
 
-This is XEdDSA: the X25519 secret serves as an Ed25519 scalar, and the result is an ordinary Ed25519
-signature. So a host needs no key beyond those in its `public.json`, however old that is.
-"""
-
-import hashlib
-import secrets
+import logging
+import time
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+from nacl.exceptions import CryptoError
+from nacl.signing import VerifyKey
 from zmq.utils import z85
 
 from peergrad.agents.checkpoints import StateFolder
-from peergrad.protocol.keyring import Keyring
+from peergrad.base.errors import InputError
+from peergrad.coordinator.keyring import PUBLIC, UPGRADE, Keyring, courier_key, signing_key
 from peergrad.protocol.packing import pack
 from peergrad.protocol.roster import Roster, Rosters, SignedRoster
-from peergrad.protocol.sockets import KeyPair
 
-_PRIME = 2**255 - 19
+log = logging.getLogger("peergrad.roster")
 _PURPOSE = b"peergrad roster\0"
-_NONCE_DOMAIN = b"\xfe" + b"\xff" * 31
 
 
-def sign(roster: Roster, owner: KeyPair | None) -> SignedRoster:
-    content = pack(roster)
-    if owner is None:
-        return SignedRoster(content, b"")
-    from nacl import bindings as sodium
-
-    def hashed(*parts: bytes) -> bytes:
-        return sodium.crypto_core_ed25519_scalar_reduce(hashlib.sha512(b"".join(parts)).digest())
-
-    clamped = bytearray(z85.decode(owner.secret.encode()))
-    clamped[0] &= 248
-    clamped[31] = clamped[31] & 127 | 64
-    secret = sodium.crypto_core_ed25519_scalar_reduce(bytes(clamped) + bytes(32))
-    public, message = _edwards(owner.public), _PURPOSE + content
-    if sodium.crypto_scalarmult_ed25519_base_noclamp(secret) != public:  # it has the other sign
-        secret = sodium.crypto_core_ed25519_scalar_negate(secret)
-    nonce = hashed(_NONCE_DOMAIN, secret, message, secrets.token_bytes(64))
-    commitment = sodium.crypto_scalarmult_ed25519_base_noclamp(nonce)
-    product = sodium.crypto_core_ed25519_scalar_mul(hashed(commitment, public, message), secret)
-    return SignedRoster(content, commitment + sodium.crypto_core_ed25519_scalar_add(nonce, product))
+def sign(roster: Roster, keyring: Keyring | None) -> SignedRoster:
+    roster = replace(roster, signed_at=time.time())
+    if keyring is None:
+        return SignedRoster(pack(roster), b"")
+    owner = keyring.of_role("owner")
+    content = pack(replace(roster, courier=courier_key(owner)))
+    return SignedRoster(content, signing_key(owner).sign(_PURPOSE + content).signature)
 
 
-def is_genuine(owner: str | None, signed: SignedRoster) -> bool:
-    """`owner` is a public key. A fleet without keys believes whoever reaches it."""
-    if owner is None:
-        return True
-    from nacl.exceptions import CryptoError
-    from nacl.signing import VerifyKey
-
-    try:
-        VerifyKey(_edwards(owner)).verify(_PURPOSE + signed.content, signed.signature)
-    except CryptoError:
-        return False
-    return True
-
-
-def _edwards(public: str) -> bytes:
-    """The Ed25519 point with sign 0 for an X25519 one: y = (u − 1) / (u + 1)."""
-    u = int.from_bytes(z85.decode(public.encode()), "little")
-    return ((u - 1) * pow(u + 1, _PRIME - 2, _PRIME) % _PRIME).to_bytes(32, "little")
+def verify(keyring: Keyring | None, signed: SignedRoster) -> None:
+    """An `InputError` unless the owner of these keys signed it."""
+    if keyring is None:
+        return
+    for signer in keyring.public.signers:
+        with suppress(CryptoError):
+            VerifyKey(z85.decode(signer.encode())).verify(
+                _PURPOSE + signed.content, signed.signature
+            )
+            return
+    if not keyring.public.signers:
+        raise InputError(_cannot_check(keyring))
+    raise InputError("the fleet's roster is not signed by the owner of these keys.")
 
 
 def kept_rosters(state: StateFolder, keyring: Keyring | None) -> Rosters:
     """A process's rosters, checked against its own copy of the owner's key."""
-    genuine = partial(is_genuine, keyring and keyring.public.owner)
-    return Rosters(genuine, partial(state.save, "roster"), state.load("roster", SignedRoster))
+    saved = state.load("roster", SignedRoster)
+    if keyring and not keyring.public.signers:  # what it saved, it checked then
+        log.warning("%s", _cannot_check(keyring))
+    elif saved:
+        verify(keyring, saved)
+    return Rosters(partial(verify, keyring), partial(state.save, "roster"), saved)
+
+
+def _cannot_check(keyring: Keyring) -> str:
+    return f"{keyring.folder / PUBLIC} is too old to check the owner's changes.\n{UPGRADE}"

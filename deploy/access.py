@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from peergrad.base.errors import InputError, RunError
+from peergrad.coordinator.keyring import PUBLIC, Keyring
 from peergrad.protocol.addresses import ANY, ANY6, LOCAL, LOCAL6, Address
 from peergrad.protocol.control import Client, Look, NoAnswerError
 from peergrad.protocol.coordinator_client import trouble
-from peergrad.protocol.keyring import PUBLIC, Keyring
 from peergrad.protocol.messages import Contact
 from peergrad.protocol.sockets import KeyPair
 

@@ -3,21 +3,48 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.files import replacing
+from peergrad.base.version import VERSION
 from peergrad.coordinator.changes import RosterEditor
-from peergrad.coordinator.signatures import is_genuine, sign
+from peergrad.coordinator.keyring import PUBLIC, UPGRADE, Keyring, read_public_key
+from peergrad.coordinator.signatures import sign, verify
 from peergrad.data.encoding.extending import extension_text
 from peergrad.data.reading.rows import listed
 from peergrad.protocol.control import Client, NoAnswerError
-from peergrad.protocol.keyring import PUBLIC, Keyring, read_public_key
-from peergrad.protocol.membership import AskRoster, ChangeRoster, RosterReply
+from peergrad.protocol.membership import AskRoster, ChangeRoster, RosterReply, other_release
 from peergrad.protocol.packing import MalformedError, pack, unpack
 from peergrad.protocol.roster import MAX_ROSTER_BYTES, Roster, Rosters, SignedRoster
 from peergrad.protocol.sockets import KeyPair
 from peergrad.scenario.tuning import FleetScenario
+
+COPY = "roster"  # the latest, in the owner's keys folder
+
+
+def upgrade_keys(folder: Path) -> None:
+    """One public.json for all hosts, so with the nodes that were added or rekeyed."""
+    keyring = Keyring.read(folder).upgraded()
+    roster = _own_rosters(keyring).latest
+    nodes = keyring.public.nodes | (roster.named_keys if roster else {})
+    Keyring(folder, replace(keyring.public, nodes=nodes)).write_public()
+
+
+def _own_rosters(keyring: Keyring | None) -> Rosters:
+    rosters = partial(Rosters, partial(verify, keyring), partial(_keep_copy, keyring))
+    if keyring:
+        with suppress(OSError, MalformedError, InputError):
+            verify(keyring, copy := unpack((keyring.folder / COPY).read_bytes(), SignedRoster))
+            return rosters(copy)
+    return rosters()
+
+
+def _keep_copy(keyring: Keyring | None, signed: SignedRoster) -> None:
+    if keyring:
+        with suppress(RunError), replacing(keyring.folder / COPY) as file:  # the members have it
+            file.write(pack(signed))
 
 
 class FleetOwner:
@@ -26,23 +53,30 @@ class FleetOwner:
     def __init__(self, client: Client, keyring: Keyring | None, address: str) -> None:
         self._client, self._keyring, self._address = client, keyring, address
         self._reply = client.request(AskRoster(), RosterReply)
+        if self._reply.version != VERSION:
+            raise InputError(other_release("The coordinator", self._reply.version))
         self._scenario = FleetScenario(self._reply.scenario)
-        self._copy = keyring.folder / "roster" if keyring else None
+        self._forgotten = ""  # why the coordinator's run is not the fleet of these keys
         self.roster = self._latest()
         self._editor = RosterEditor(self.roster, self._scenario.weights)
 
     def _latest(self) -> Roster:
         """By the owner's own copy too, or a coordinator that forgot could undo a retirement."""
-        reply, keyring = self._reply, self._keyring
-        owner = keyring and keyring.public.owner
-        rosters = Rosters(lambda signed: is_genuine(owner, signed), lambda _: None, reply.signed)
-        if self._copy:
-            with suppress(OSError, MalformedError):
-                rosters.offer(unpack(self._copy.read_bytes(), SignedRoster), reply.founding.run)
-        if rosters.signed and rosters.signed != reply.signed:
-            self._reply = self._client.request(ChangeRoster(rosters.signed), RosterReply)
-        if rosters.latest:
+        reply, keyring, run = self._reply, self._keyring, self._reply.founding.run
+        rosters = _own_rosters(keyring and keyring.upgraded())
+        rosters.offer(reply.signed, None)
+        if keyring and rosters.latest and rosters.latest.run != run:
+            self._forgotten = (
+                "The coordinator does not know the run that these keys last changed, and may admit "
+                "retired keys.\nStart a member with its --state, which brings that run back. If "
+                f"you began a new run on purpose, move {keyring.folder / COPY} away."
+            )
+        elif rosters.signed and rosters.latest:
+            if rosters.signed != reply.signed:
+                self._reply = self._client.request(ChangeRoster(rosters.signed), RosterReply)
             return rosters.latest
+        elif reply.signed:
+            return rosters.accept(reply.signed, run)  # which says what is wrong with it
         keys = keyring.in_order(reply.founding.names) if keyring else []
         return replace(reply.founding, keys=keys)
 
@@ -62,7 +96,8 @@ class FleetOwner:
             lines.append(f"retired: {', '.join(str(roster.names[k]) for k in roster.retired)}")
         if settings := [f"{k}={v}" for k, v in roster.settings.items() if v is not None]:
             lines.append(f"settings: {' '.join(settings)}")
-        return [*lines, f"change {roster.number}: {roster.done or 'as it was founded'}"]
+        lines.append(f"change {roster.number}: {roster.done or 'as it was founded'}")
+        return [*lines, *self._forgotten.splitlines()]
 
     def add(
         self, name: str, neighbours: Sequence[str], out: Path | None, public_key: Path | None
@@ -114,9 +149,8 @@ class FleetOwner:
             raise InputError("Give --out DIR, for the keys folder of the node's host.")
         pair = None if public_key else KeyPair.generate()
         roster = change(pair.public if pair else read_public_key(Path(str(public_key))))
-        nodes = {str(roster.names[node]): str(key) for node, key in roster.members.items()}
-        public = replace(keyring.public, nodes=nodes)
-        public = replace(public, address=public.address or self._address)
+        address = keyring.public.address or self._address
+        public = replace(keyring.public, nodes=roster.named_keys, address=address)
         with ExitStack() as unless_taken:
             for path in Keyring(out, public).write_for_node(name, pair):
                 unless_taken.callback(path.unlink)
@@ -135,6 +169,10 @@ class FleetOwner:
 
     def _publish(self, roster: Roster) -> list[str]:
         reply, keyring = self._reply, self._keyring
+        if self._forgotten:
+            raise InputError(self._forgotten)
+        if keyring and not keyring.public.signers:
+            raise InputError(f"With keys this old, no member could check a change.\n{UPGRADE}")
         if not reply.begun:
             raise InputError(
                 "The fleet has not begun: the coordinator's log says whom it waits for.\n"
@@ -142,14 +180,12 @@ class FleetOwner:
             )
         self._scenario.check_changeable(roster.edges is not self.roster.edges)
         addresses = {k: reply.members[k].address for k in roster.members if k in reply.members}
-        signed = sign(replace(roster, addresses=addresses), keyring and keyring.of_role("owner"))
+        signed = sign(replace(roster, addresses=addresses), keyring)
         if len(signed.content) > MAX_ROSTER_BYTES:
             raise InputError(f"The fleet's roster would be over {MAX_ROSTER_BYTES >> 20} MiB.")
         try:
             self._client.request(ChangeRoster(signed), RosterReply)
         except NoAnswerError as error:
             raise RunError(f"{error} `fleet list` shows whether the change was made.") from None
-        if self._copy:
-            with suppress(RunError), replacing(self._copy) as file:  # the change stands anyway
-                file.write(pack(signed))
+        _keep_copy(keyring, signed)
         return [f"change {roster.number}: {roster.done}"]

@@ -5,18 +5,21 @@ signed, and holds its run and a number that only rises. So anyone may pass it on
 make one up or bring an old one back.
 """
 
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
 
 from peergrad.base.arrays import Array, Ints
-from peergrad.base.errors import InputError
+from peergrad.base.errors import InputError, RunError
 from peergrad.base.records import record
 from peergrad.protocol.packing import MalformedError, unpack
 from peergrad.protocol.sockets import KeyPair
 
+log = logging.getLogger("peergrad.roster")
 MAX_ROSTER_BYTES = 2**20
 MAX_CHANGES = 2**53
 
@@ -63,6 +66,11 @@ class Roster:
         """Each node that is not retired, with its key."""
         nodes = sorted(set(range(len(self.names))) - set(self.retired))
         return {node: self.keys[node] if self.keys else None for node in nodes}
+
+    @property
+    def named_keys(self) -> dict[str, str]:
+        """Those of its members."""
+        return {str(self.names[node]): key for node, key in self.members.items() if key}
 
     def links(self, node: int) -> dict[int, LinkTerms]:
         """By neighbour."""
@@ -131,16 +139,16 @@ class RosterNote:
 
 
 class Rosters:
-    """The latest roster that one process has accepted."""
+    """The latest roster that one process has accepted. `verify` raises for a forged one."""
 
     def __init__(
         self,
-        is_genuine: Callable[[SignedRoster], bool],
+        verify: Callable[[SignedRoster], None],
         save: Callable[[SignedRoster], None],
         saved: SignedRoster | None = None,
     ) -> None:
-        self._is_genuine, self._save = is_genuine, save
-        self.signed, self.latest = saved, self._open(saved) if saved else None
+        self._verify, self._save, self._unsaved = verify, save, False
+        self.signed, self.latest = saved, _open(saved) if saved else None
         #: Called in turn with each new roster, once it is saved.
         self.followers: list[Callable[[Roster], None]] = []
 
@@ -154,8 +162,15 @@ class Rosters:
         self._adopt(signed, roster)
         return roster
 
-    def offer(self, signed: SignedRoster | None, run: str) -> None:
-        """As `accept`, for one that was passed on: most of those are known already."""
+    def offer(self, signed: SignedRoster | None, run: str | None) -> None:
+        """As `accept`, for one that was passed on: most of those are known already.
+
+        With no `run`, another run's is taken too, if the owner signed it later.
+        """
+        if self._unsaved and self.signed:
+            with suppress(RunError):
+                self._save(self.signed)
+                self._unsaved = False
         if signed is None or signed == self.signed:
             return
         try:
@@ -164,11 +179,15 @@ class Rosters:
             return
         self._adopt(signed, roster)
 
-    def _checked(self, signed: SignedRoster, run: str) -> Roster:
-        roster = self._open(signed)
-        if roster.run != run:
+    def _checked(self, signed: SignedRoster, run: str | None) -> Roster:
+        self._verify(signed)
+        roster, latest = _open(signed), self.latest
+        if run not in (None, roster.run):
             raise InputError("this change was made for another run.")
-        if roster.number <= self.number:
+        if latest and latest.run != roster.run:
+            if roster.signed_at <= latest.signed_at:
+                raise InputError("the owner has changed another run since.")
+        elif roster.number <= self.number:
             raise InputError(
                 f"this is change {roster.number}, and the fleet has had change {self.number}. "
                 "A change is taken only once."
@@ -176,18 +195,21 @@ class Rosters:
         return roster
 
     def _adopt(self, signed: SignedRoster, roster: Roster) -> None:
-        self._save(signed)
+        try:
+            self._save(signed)
+        except RunError as error:  # a full disk must not keep a retired key in
+            log.warning("change %d holds, but is not saved yet: %s", roster.number, error)
+            self._unsaved = True
         self.signed, self.latest = signed, roster
         for follow in self.followers:
             follow(roster)
 
-    def _open(self, signed: SignedRoster) -> Roster:
-        if not self._is_genuine(signed):
-            raise InputError("the fleet's roster is not signed by the owner of these keys.")
-        try:
-            roster = unpack(signed.content, Roster)
-            if flaw := roster.flaw():
-                raise MalformedError(flaw)
-        except MalformedError as error:
-            raise InputError(f"the fleet's roster cannot be read ({error}).") from None
-        return roster
+
+def _open(signed: SignedRoster) -> Roster:
+    try:
+        roster = unpack(signed.content, Roster)
+        if flaw := roster.flaw():
+            raise MalformedError(flaw)
+    except MalformedError as error:
+        raise InputError(f"the fleet's roster cannot be read ({error}).") from None
+    return roster

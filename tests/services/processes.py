@@ -9,8 +9,8 @@ import numpy as np
 from running import PEERGRAD, until
 
 from peergrad.agents import checkpoints
+from peergrad.coordinator.keyring import Keyring
 from peergrad.fleet.saving import AgentState
-from peergrad.protocol.keyring import Keyring
 from peergrad.protocol.packing import unpack
 
 PRIVATE = '[graph]\nkind = "path"\nnodes = {nodes}\n[data]\nsource = "private"\n'

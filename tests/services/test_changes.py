@@ -17,13 +17,13 @@ from peergrad.agents.checkpoints import StateFolder
 from peergrad.api import open_run
 from peergrad.base.errors import InputError
 from peergrad.coordinator.changes import RosterEditor, edges_of, members_network, whole_network
-from peergrad.coordinator.signatures import is_genuine, sign
+from peergrad.coordinator.keyring import Keyring
+from peergrad.coordinator.signatures import kept_rosters, sign, verify
 from peergrad.deploy.access import connect
 from peergrad.graphs.generators import SHAPES
 from peergrad.graphs.weights import weigh
 from peergrad.protocol.membership import AskRoster, ChangeRoster, RosterReply
 from peergrad.protocol.roster import Roster, Rosters, SignedRoster
-from peergrad.protocol.sockets import KeyPair
 from peergrad.scenario.tuning import FleetScenario
 
 
@@ -34,25 +34,40 @@ def founded(kind="ring", nodes=4, rule="metropolis"):
 
 
 @pytest.mark.quick
-def test_only_the_owners_next_roster_of_this_run_is_taken():
-    for owner in (KeyPair.generate() for _ in range(8)):  # half of all keys have the other sign
-        saved = []
-        rosters = Rosters(partial(is_genuine, owner.public), saved.append)
-        first, second = (sign(replace(founded(), number=number), owner) for number in (1, 2))
-        third = replace(founded(), number=3)
-        assert rosters.accept(second, "run").number == 2
-        for bad, why in [
-            (first, "taken only once"),
-            (second, "taken only once"),
-            (sign(replace(third, run="earlier"), owner), "another run"),
-            (sign(third, KeyPair.generate()), "not signed"),
-            (sign(third, None), "not signed"),
-            (replace(sign(third, owner), signature=second.signature), "not signed"),
-        ]:
-            with pytest.raises(InputError, match=why):
-                rosters.accept(bad, "run")
-            rosters.offer(bad, "run")
-        assert saved == [second]
+def test_only_the_owners_next_roster_of_this_run_is_taken(tmp_path):
+    owner, stranger = (Keyring.create(tmp_path / name, [0], None) for name in "ab")
+    saved = []
+    rosters = Rosters(partial(verify, owner), saved.append)
+    earlier = sign(replace(founded(), run="earlier", number=9), owner)
+    first, second = (sign(replace(founded(), number=number), owner) for number in (1, 2))
+    third = replace(founded(), number=3)
+    assert rosters.accept(second, "run").number == 2
+    for bad, why in [
+        (first, "taken only once"),
+        (second, "taken only once"),
+        (earlier, "another run"),
+        (sign(third, stranger), "not signed"),
+        (sign(third, None), "not signed"),
+        (replace(sign(third, owner), signature=second.signature), "not signed"),
+    ]:
+        with pytest.raises(InputError, match=why):
+            rosters.accept(bad, "run")
+        rosters.offer(bad, "run")
+        rosters.offer(bad, None)
+    assert saved == [second]
+    rosters.offer(later := sign(replace(founded(), run="later", number=1), owner), None)
+    assert saved == [second, later]
+
+
+@pytest.mark.quick
+def test_a_change_holds_on_a_full_disk_and_is_saved_once_there_is_room(tmp_path):
+    state = StateFolder(tmp_path)
+    (draft := tmp_path / ".roster.npz.part").symlink_to("/dev/full")
+    rosters = kept_rosters(state, None)
+    rosters.accept(signed := sign(replace(founded(), number=1), None), "run")
+    assert (rosters.number, state.load("roster", SignedRoster), draft.exists()) == (1, None, False)
+    rosters.offer(None, "run")
+    assert state.load("roster", SignedRoster) == signed
 
 
 @pytest.mark.quick
@@ -182,7 +197,7 @@ def test_a_fleet_goes_from_4_to_6_to_3_under_loss_and_keeps_its_model(services, 
     with connect(services.address, tmp_path / "keys") as client, refused:
         client.request(ChangeRoster(replayed), RosterReply)
     thief = services.agent(2, "--data", "2.csv", "--wait", 1)
-    assert "does not accept this key" in thief.ends_with(1)
+    assert "node 2 was retired" in thief.ends_with(2)
     assert "retired: 2, 3, 0" in fleet("list")
 
     # Node 1 has missed five changes, and now only a neighbour can tell it.
@@ -202,7 +217,7 @@ def test_a_fleet_goes_from_4_to_6_to_3_under_loss_and_keeps_its_model(services, 
     assert StateFolder(tmp_path / "a4").load("roster", SignedRoster).signature
 
 
-def test_a_node_that_was_retired_while_it_was_away_is_refused_and_says_so(services, tmp_path):
+def test_a_node_that_was_retired_while_it_was_away_hears_of_it_and_stops(services, tmp_path):
     services.plan(f"rounds = 10_000_000\npace = 20\n{PRIVATE}", 2)
     (tmp_path / "rows.csv").write_text(HEADER + sales(600, 0))
     services.coordinator("--patience", 200)
@@ -212,5 +227,5 @@ def test_a_node_that_was_retired_while_it_was_away_is_refused_and_says_so(servic
     agents[1].kill()
     assert peergrad_here("fleet", services.address, "retire", 1, cwd=tmp_path).returncode == 0
     agents[0].wait_for("retired node 1")
-    services.agent(1, *flags[1]).wait_for("A key that was retired or replaced is refused")
+    assert "node 1 was retired" in services.agent(1, *flags[1]).ends_with(2)
     assert "neighbour-back" not in agents[0].said.partition("retired node 1")[2]

@@ -10,9 +10,9 @@ from services.processes import HEADER, PRIVATE, Services, free_port, sales
 from zmq.utils.monitor import recv_monitor_message
 
 from peergrad.base.errors import InputError, RunError
+from peergrad.coordinator.keyring import Keyring
 from peergrad.deploy import access
 from peergrad.protocol.control import Client, Heal, Inject, Look, Read
-from peergrad.protocol.keyring import Keyring
 from peergrad.protocol.membership import Enquiry, Heartbeat
 from peergrad.protocol.messages import Contact, Notice, Refusal
 from peergrad.protocol.packing import pack, unpack

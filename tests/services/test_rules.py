@@ -18,6 +18,8 @@ from peergrad.agents.sample_sources import (
     is_useless,
 )
 from peergrad.base.errors import InputError
+from peergrad.base.version import VERSION
+from peergrad.coordinator.keyring import Keyring
 from peergrad.coordinator.membership import Membership, MembershipRecord
 from peergrad.data.encoding.fitting import fit
 from peergrad.data.private import OwnFile
@@ -28,9 +30,8 @@ from peergrad.learning.config import ENDLESS
 from peergrad.learning.samples import Table
 from peergrad.monitor.own_scores import next_moment
 from peergrad.protocol.addresses import Address
-from peergrad.protocol.keyring import Keyring
-from peergrad.protocol.membership import MONITOR, Agreed, Evicted, Heartbeat, Wait
-from peergrad.protocol.messages import Refusal, Steer
+from peergrad.protocol.membership import MONITOR, Agreed, Evicted, Heartbeat, OtherRun, Wait
+from peergrad.protocol.messages import Steer
 from peergrad.scenario import scenario_from
 from peergrad.scenario.sharing import adopted, shared_text
 
@@ -39,7 +40,8 @@ PRIVATE = scenario_from({"graph": {"kind": "path", "nodes": 4}, "data": {"source
 
 def visit(node, session="first", **more):
     address = f"tcp://{session}{node + 1}:1"
-    return Heartbeat(node, session, "host", address, "scenario", "files", reached=True, **more)
+    more = {"reached": True, "version": VERSION} | more
+    return Heartbeat(node, session, "host", address, "scenario", "files", **more)
 
 
 @pytest.fixture
@@ -101,9 +103,22 @@ def test_other_files_and_other_runs_are_refused(membership):
     membership.heartbeat(
         visit(0, run="older"), 0
     )  # a coordinator with no state takes the agents' run
-    assert isinstance(membership.heartbeat(visit(1, run="another"), 0), Refusal)
+    assert isinstance(membership.heartbeat(visit(1, run="another"), 0), OtherRun)
     assert "node 0 on host" in membership.heartbeat(replace(visit(1), files="other"), 0).reason
     assert membership.heartbeat(visit(1, run="older"), 0) is None
+
+
+def test_a_run_that_began_here_gives_way_once_to_one_that_a_member_brings(membership):
+    membership.heartbeat(visit(0), 30)
+    membership.heartbeat(visit(0), 61)
+    assert membership.begin_if_due(61)
+    for leftover in (visit(0, "second", run="older"), visit(MONITOR, run="older")):
+        assert isinstance(membership.heartbeat(leftover, 70), OtherRun)
+    assert membership.heartbeat(visit(1, run="older"), 70) is None
+    assert membership.reply(1, Steer(), 70).run == "older"
+    refusal = membership.heartbeat(visit(0, run="run"), 71)
+    assert isinstance(refusal, OtherRun)
+    assert "keep this one" in refusal.reason
 
 
 def test_last_words_wait_for_a_monitor_that_may_restart(membership):

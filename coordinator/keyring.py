@@ -3,16 +3,20 @@
 A folder holds `public.json`, which every host gets, and one `NAME.key` for each secret.
 """
 
+import hashlib
 import json
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, final
 from urllib.parse import quote, unquote
 
 import zmq
+from nacl.bindings import crypto_scalarmult_ed25519_base
+from nacl.signing import SigningKey
+from zmq.utils import z85
 
 from peergrad.base.errors import InputError, PeergradError
 from peergrad.base.files import lock, private_folder, replacing, unlock, writing
@@ -22,6 +26,10 @@ FORMAT = 1
 PUBLIC = "public.json"
 ROLES = ("coordinator", "monitor", "owner")
 MAX_BYTES = 64 * 2**20
+UPGRADE = (
+    f"Run `peergrad keys --upgrade` where owner.key is, copy its {PUBLIC} to every host, "
+    "and restart them."
+)
 
 
 def node_holder(name: object) -> str:
@@ -36,6 +44,35 @@ class PublicKeys:
     owner: str
     nodes: dict[str, str]  # by name
     address: str | None = None  # the coordinator's
+    signers: list[str] = field(default_factory=list)  # Ed25519 keys that check a roster
+    courier: str | None = None  # see `courier_key`
+
+
+def signing_key(owner: KeyPair) -> SigningKey:
+    return SigningKey(_derived(owner, b"peergrad signing"))
+
+
+def courier_key(owner: KeyPair) -> KeyPair:
+    """Every roster holds this pair, which can do nothing but hand a roster to the coordinator.
+
+    One that has lost its state knows the founders' keys alone, and would let no other member in.
+    """
+    return KeyPair.of(_text(_derived(owner, b"peergrad courier")))
+
+
+def _derived(owner: KeyPair, purpose: bytes) -> bytes:
+    """So that owner.key, and any backup of it, stays the owner's only secret."""
+    secret = z85.decode(owner.secret.encode())
+    return hashlib.blake2b(key=secret, person=purpose, digest_size=32).digest()
+
+
+def _with_owner(public: PublicKeys, owner: KeyPair) -> PublicKeys:
+    signer = _text(bytes(signing_key(owner).verify_key))
+    return replace(public, signers=[signer], courier=courier_key(owner).public)
+
+
+def _text(key: bytes) -> str:
+    return str(z85.encode(key).decode())
 
 
 @final
@@ -48,8 +85,10 @@ class Keyring:
     def create(cls, folder: Path, names: Sequence[object], address: str | None) -> Self:
         pairs = {holder: KeyPair.generate() for holder in (*ROLES, *map(node_holder, names))}
         nodes = {str(name): pairs[node_holder(name)].public for name in names}
-        roles = {role: pairs[role].public for role in ROLES}
-        public = PublicKeys(**roles, nodes=nodes, address=address)
+        coordinator, monitor, owner = (pairs[role].public for role in ROLES)
+        public = _with_owner(
+            PublicKeys(coordinator, monitor, owner, nodes, address), pairs["owner"]
+        )
         _write_folder(folder, pairs, PUBLIC, asdict(public))
         return cls(folder, public)
 
@@ -65,10 +104,26 @@ class Keyring:
         try:
             roles = {role: _key(content[role]) for role in ROLES}
             nodes = {name: _key(key) for name, key in content["nodes"].items()}
+            signers = [*map(_key, content.get("signers", ()))]
+            courier = content.get("courier") and _key(content["courier"])
         except (ValueError, LookupError, AttributeError, TypeError):
             raise _damaged(path) from None
-        address = content.get("address")
-        return cls(folder, PublicKeys(**roles, nodes=nodes, address=address and str(address)))
+        address = content.get("address") and str(content["address"])
+        public = PublicKeys(**roles, nodes=nodes, address=address, signers=signers, courier=courier)
+        return cls(folder, public)
+
+    def upgraded(self) -> Self:
+        """The migration of release 0.1's keys, which had no signing key. It needs owner.key."""
+        if self.public.signers:
+            return self
+        public = _with_owner(self.public, owner := self.of_role("owner"))
+        # Its rosters verify under the CURVE secret's Ed25519 key, with the sign bit off.
+        key = crypto_scalarmult_ed25519_base(z85.decode(owner.secret.encode()))
+        earlier = _text(key[:-1] + bytes([key[-1] & 0x7F]))
+        return replace(self, public=replace(public, signers=[*public.signers, earlier]))
+
+    def write_public(self) -> None:
+        _write(self.folder / PUBLIC, asdict(self.public))
 
     def own_nodes(self) -> list[str]:
         """The names of the nodes whose secrets are here."""
