@@ -5,6 +5,7 @@ The rules that it keeps:
 - A place belongs to one process. Another gets it only once that one has fallen silent.
 - The run begins when all are there; or, with no newcomer for a while, among those that are.
 - Those who begin it are connected, so that they can agree on one encoding.
+- A run that a member brings is older than one that began here, so it takes that one's place.
 """
 
 import math
@@ -18,10 +19,12 @@ from peergrad.graphs.network import Network
 from peergrad.protocol.addresses import OPEN, host_of, is_loopback
 from peergrad.protocol.membership import (
     ABSENT_S,
+    KEEP_STATE,
     MONITOR,
     Evicted,
     Heartbeat,
     HeartbeatReply,
+    OtherRun,
     Start,
     Wait,
 )
@@ -66,6 +69,7 @@ class MembershipRecord:
     parents: dict[int, int] = field(default_factory=dict)
     incarnations: dict[int, int] = field(default_factory=dict)  # the highest of each node
     graph: dict[str, str] = field(default_factory=dict)  # as in `RunConfig`
+    began_here: bool = False  # if not, members brought the run
 
 
 class Membership:
@@ -93,8 +97,18 @@ class Membership:
         """After the owner's change. Nothing that was said under a revoked key is kept."""
         self.network = self._directory.network = replace(network, mixing=self.network.mixing)
         self.nodes = nodes
+        self._forget(forget)
+
+    def go_on_with(self, run: str) -> None:
+        """It went on while this coordinator lost its state. All that it has heard is dropped."""
+        record = self.record
+        self._forget([*record.members])
+        record.run, record.begun, record.began_here, record.files = run, True, False, None
+        record.founders, record.parents, self._directory.monitor = {}, {}, None
+
+    def _forget(self, nodes: Iterable[int]) -> None:
         record, addresses = self.record, self._directory.addresses
-        for node in forget:
+        for node in nodes:
             for known in (record.members, record.incarnations, self._heard_at, addresses):
                 known.pop(node, None)
             self._exhausted.discard(node)
@@ -120,24 +134,38 @@ class Membership:
         elif address:
             self._directory.addresses[node] = address
 
-    def heartbeat(self, new: Heartbeat, now: float) -> Wait | Refusal | Evicted | None:
+    def mismatch(self, new: Heartbeat) -> Refusal | None:
+        """Why this process can be of no run of this coordinator's."""
+        if new.scenario and new.version != VERSION:
+            return Refusal(other_version(new.version))
+        if new.scenario not in ("", self.record.scenario):
+            what = "it runs another scenario than this process began with"
+        elif new.graph and new.graph != self.record.graph:
+            what = "its graph is not the one that this process joined with"
+        else:
+            return None
+        return Refusal(
+            f"{what}.\nGive the coordinator the earlier one. Or, to move this process to the new "
+            f"run, {KEEP_STATE}."
+        )
+
+    def heartbeat(self, new: Heartbeat, now: float) -> Wait | Refusal | OtherRun | Evicted | None:
         """None if it is admitted."""
-        record, old = self.record, self.record.members.get(new.node)
-        if new.scenario not in ("", record.scenario):
-            return Refusal("it runs another scenario now. Start again, with a fresh --state.")
-        if new.graph and new.graph != record.graph:
-            return Refusal(
-                "its graph is not the one that this process joined with.\n"
-                "Give every host the same graph and weights, and start again with a fresh --state."
-            )
-        if new.run and not record.begun:  # it went on while this coordinator lost its state
-            if new.node == MONITOR:  # which may as well be left over from an earlier run
-                return Wait()
-            record.run, record.begun = new.run, True
-            if new.scenario:
-                record.files = new.files
+        record = self.record
+        if refusal := self.mismatch(new):
+            return refusal
         if new.run not in ("", record.run):
-            return Refusal("it has begun another run. Start again, with a fresh --state.")
+            # A monitor, or a node that has been in this run too, is left over from an earlier one.
+            yields = not record.begun or (record.began_here and new.node not in record.members)
+            if new.node == MONITOR and not record.begun:
+                return Wait()
+            if new.node == MONITOR or not yields:
+                return OtherRun(
+                    "it serves another run than this process began with.\n"
+                    f"To move this process to that run, {KEEP_STATE}."
+                )
+            self.go_on_with(new.run)
+        old = record.members.get(new.node)
         if not old or old.session != new.session:
             if objection := (old and self._contest(old, new, now)) or self._odd_files(new, now):
                 return objection
@@ -237,7 +265,8 @@ class Membership:
         record.parents = max(trees, key=len)
         record.founders = {node: record.members[node].session for node in record.parents}
         files = (record.members[node].files for node in sorted(record.parents))
-        record.begun, record.files = True, next(filter(None, files), None)
+        record.begun = record.began_here = True
+        record.files = next(filter(None, files), None)
         return True
 
     def _take_tree(self, root: int, left: set[int]) -> dict[int, int]:
@@ -295,3 +324,7 @@ class Membership:
         ended = self._ended()
         patience_s = ABSENT_S / 2 if ended == len(self.nodes) else STRAGGLER_S
         return ended > 0 and now - self._active_at > patience_s
+
+
+def other_version(theirs: str) -> str:
+    return f"it has peergrad {VERSION}, and this process has {theirs}. Install one everywhere."

@@ -14,16 +14,17 @@ import numpy as np
 import zmq
 
 from peergrad.agents.checkpoints import StateFolder
-from peergrad.base.errors import InputError
+from peergrad.base.errors import InputError, RunError
 from peergrad.base.process import beside
 from peergrad.base.records import record
 from peergrad.base.version import VERSION
 from peergrad.coordinator.changes import edges_of, network_for_faults, whole_network
-from peergrad.coordinator.membership import Membership, MembershipRecord
+from peergrad.coordinator.membership import Membership, MembershipRecord, other_version
 from peergrad.graphs.network import Network
 from peergrad.protocol.addresses import OPEN, Address
 from peergrad.protocol.control import Excerpt, Look, Order, Read, Situation, answer
 from peergrad.protocol.membership import (
+    COURIER,
     MAX_MESSAGE_BYTES,
     MONITOR,
     OWNER,
@@ -33,6 +34,7 @@ from peergrad.protocol.membership import (
     Evicted,
     Heartbeat,
     HeartbeatReply,
+    OtherRun,
     Relayed,
     RosterReply,
     RunConfig,
@@ -40,13 +42,13 @@ from peergrad.protocol.membership import (
 from peergrad.protocol.messages import Listening, Steer, Stop
 from peergrad.protocol.packing import pack
 from peergrad.protocol.pipe import Parent
-from peergrad.protocol.roster import Roster, Rosters, SignedRoster
+from peergrad.protocol.roster import Roster, Rosters
 from peergrad.protocol.sockets import ListenConfig, Sockets, readable
 
 log = logging.getLogger("peergrad.coordinator")
 TICK_S = 0.2
 _NAMED_MISSING = 8
-_REQUESTS = (Heartbeat, Enquiry, Relayed, AskRoster, ChangeRoster, SignedRoster)
+_REQUESTS = (Heartbeat, Enquiry, Relayed, AskRoster, ChangeRoster)
 
 
 @record("CoordinatorJob")
@@ -54,7 +56,7 @@ class CoordinatorJob:
     network: Network
     record: MembershipRecord
     listen: ListenConfig
-    keys: dict[int, str] = field(default_factory=dict)  # by node, MONITOR and OWNER
+    keys: dict[int, str] = field(default_factory=dict)  # by node, MONITOR, OWNER and COURIER
     #: After this long with no newcomer, those that came start without the rest.
     patience_s: float = 60.0
     scenario: str = ""  # for members that ask, as in `RunConfig`
@@ -103,6 +105,7 @@ class Coordinator:
         self.membership = Membership(job.network, job.record, job.patience_s, time.monotonic())
         self._rosters, self._keys, self._allowed = rosters, job.keys, set(job.keys.values())
         self._routes: dict[int, bytes] = {}
+        self._refused: dict[int, str] = {}  # the last reason of each node, to log it once
         if rosters:
             rosters.followers.append(self._adopt)
             if rosters.latest:
@@ -142,12 +145,16 @@ class Coordinator:
             case Enquiry():
                 return self._run_config(request, key, now)
             case Heartbeat():
+                if self._rosters and not self.membership.mismatch(request):
+                    self._rosters.offer(request.signed, None)
+                if key and key == self._keys.get(COURIER):
+                    return None
                 if not MONITOR <= request.node < self._network.nodes:
                     raise InputError(f"the graph has no node number {request.node}.")
                 if reason := self._shuts_out(request.node, key):
                     return Evicted(reason)
                 self._insist_on(request.node, key)
-                return self._heartbeat(request, envelope[0], now)
+                return self._heartbeat(replace(request, signed=None), envelope[0], now)
             case Relayed(owner, message):
                 self._insist_on(MONITOR, key)
                 if owner:
@@ -160,8 +167,6 @@ class Coordinator:
                     return _outline(self._network)
                 else:
                     raise InputError("This network has no monitor now. Start `peergrad monitor`.")
-            case SignedRoster() if self._rosters and self._job.record.begun:
-                self._rosters.offer(request, self._job.record.run)
             case AskRoster() | ChangeRoster():
                 self._insist_on(OWNER, key)
                 return self._roster_reply(request, now)
@@ -194,12 +199,16 @@ class Coordinator:
             record.begun,
             record.members,
             [node for node in record.members if self.membership.is_up(node, now)],
+            VERSION,
         )
 
     def _adopt(self, roster: Roster) -> None:
         """Those that it shuts out get the roster too, so that they stay out after a restart."""
         log.info("change %d: %s", roster.number, roster.done)
         now, routes = time.monotonic(), self._routes
+        if roster.run != self._job.record.run:
+            self.membership.go_on_with(roster.run)
+            self._leave_run("the owner's roster")
         gone = [node for node in self._job.record.members if self._is_out(roster, node)]
         last_words = {node: self._reply(node, now) for node in gone if node in routes}
         for node, reply in last_words.items():
@@ -207,6 +216,10 @@ class Coordinator:
             del routes[node]
         self._regroup(roster, gone)
         self._announce(now)
+
+    def _leave_run(self, witness: str) -> None:
+        log.warning("going on with a run that this coordinator did not know, by %s", witness)
+        self._routes.clear()
 
     def _is_out(self, roster: Roster, node: int) -> bool:
         return roster.shuts_out(node, self._keys.get(node)) is not None
@@ -217,10 +230,12 @@ class Coordinator:
         if self._orders:
             self._orders.network = network_for_faults(roster)
         if self._keys:
-            roles = {role: self._keys[role] for role in (MONITOR, OWNER)}
+            roles = {role: key for role, key in self._keys.items() if role < 0}
             self._keys = {node: roster.keys[node] for node in members} | roles
-            self._allowed &= set(self._keys.values())
-            self._allowed |= set(self._keys.values())
+            # A revoked key may connect, only to hear that it is.
+            allowed = {*self._keys.values(), *roster.revoked}
+            self._allowed &= allowed
+            self._allowed |= allowed
 
     def _run_config(self, enquiry: Enquiry, key: str | None, now: float) -> RunConfig:
         job, network = self._job, self._job.network
@@ -231,9 +246,7 @@ class Coordinator:
         if not job.scenario:
             raise InputError("it belongs to a `peergrad run`, which starts its own processes.")
         if enquiry.version not in ("", VERSION):
-            raise InputError(
-                f"it has peergrad {VERSION}, not {enquiry.version}. Install that version."
-            )
+            raise InputError(other_version(enquiry.version))
         self.membership.expect(node, now)
         config = RunConfig(
             job.scenario, node, network.names, [], network.symmetric, job.laplacian_radius
@@ -250,9 +263,15 @@ class Coordinator:
         membership, node = self.membership, new.node
         old, title = membership.record.members.get(node), membership.title(node)
         unproven = None if new.reached else Address.parse(new.address)
-        if objection := membership.heartbeat(new, now):
-            if reason := getattr(objection, "reason", None):
+        run, objection = membership.record.run, membership.heartbeat(new, now)
+        if membership.record.run != run:
+            self._leave_run(title)
+        if objection:
+            if (reason := getattr(objection, "reason", "")) and reason != self._refused.get(node):
+                self._refused[node] = reason
                 log.warning("refused %s on %s: %s", title, new.host, reason.split("\n")[0])
+            if isinstance(objection, OtherRun) and self._rosters and self._rosters.latest:
+                return replace(objection, revoked=self._rosters.latest.revoked)
             return objection
         self._routes[node] = route
         if not old or old.session != new.session:
@@ -316,7 +335,10 @@ class Coordinator:
         if self._state and self._orders:
             faults, steer = self._orders.entries_json, self._orders.steer
             kept = CoordinatorState(self._job.record, faults, steer.pace, steer.held)
-            self._state.save("coordinator", kept)
+            try:
+                self._state.save("coordinator", kept)
+            except RunError as error:  # the members hold all that a restart needs
+                log.warning("%s", error)
 
     def _say_who_is_missing(self, now: float) -> None:
         missing = self.membership.missing(now)

@@ -17,7 +17,7 @@ from peergrad.graphs.network import Network
 from peergrad.protocol.control import Hold
 from peergrad.protocol.faults import fault_kinds
 from peergrad.protocol.faults.members import Retire
-from peergrad.protocol.membership import MONITOR, OWNER
+from peergrad.protocol.membership import COURIER, MONITOR, OWNER
 from peergrad.protocol.sockets import ListenConfig, Sockets
 from peergrad.scenario import Scenario, load_scenario, parse_fault
 from peergrad.scenario.digests import describe, first_change, graph_digests
@@ -26,6 +26,7 @@ from peergrad.scenario.sharing import last_round, run_digest, shared_text
 from peergrad.scenario.steering import Steering
 
 log = logging.getLogger("peergrad.coordinator")
+_NEW_RUN = "A new run needs new --state folders; keep the agents' old ones, which hold the model."
 
 
 def network_of(scenario: Scenario) -> Network:
@@ -41,19 +42,20 @@ def network_of(scenario: Scenario) -> Network:
 async def start_coordinator(options: Options, patience_s: float) -> None:
     scenario, access = load_scenario(options.scenario, options.settings), Access(options)
     keyring, state = access.keyring, StateFolder(options.state)
-    own_keys = keyring and keyring.of_role("coordinator")
+    own_keys = access.own_keys(None, "coordinator")
     network, text, keys = network_of(scenario), shared_text(scenario), dict[int, str]()
     roster = (rosters := kept_rosters(state, keyring)).latest
     if keyring:
         keys = dict(enumerate(roster.keys if roster else keyring.in_order(network.names)))
         keys |= {MONITOR: keyring.public.monitor, OWNER: keyring.public.owner}
+        keys |= {COURIER: keyring.public.courier} if keyring.public.courier else {}
 
     record = MembershipRecord(secrets.token_hex(8), run_digest(text))
     record.graph, entries, pace = graph_digests(network), scenario.faults, scenario.pace
     if kept := _kept(state, record, scenario):
         record, entries, pace = kept.record, [*map(parse_fault, json.loads(kept.faults))], kept.pace
-    elif roster:  # copied from a member, after this host lost its disk
-        record.run, record.begun = roster.run, True
+    if roster and roster.run != record.run:  # copied from a member, or the last thing saved
+        record = MembershipRecord(roster.run, record.scenario, True, graph=record.graph)
     private = scenario.data.is_private
     named = network_for_faults(roster) if roster else network
     steering = Steering(named, entries, pace, last_round(scenario), by_the_clock=private)
@@ -76,8 +78,7 @@ def _kept(
         return None
     if kept.record.scenario != fresh.scenario:
         raise InputError(
-            f"--state {state.path} is that of another scenario.\n"
-            "Put the scenario back, or start a new run with a fresh --state for every process."
+            f"--state {state.path} is that of another scenario.\nPut the scenario back. {_NEW_RUN}"
         )
     if not (changed := first_change(kept.record.graph, fresh.graph)):
         kept.record.graph = fresh.graph  # older state has none
@@ -86,6 +87,5 @@ def _kept(
         return None  # those who had come were given another graph
     raise InputError(
         f"Cannot go on with --state {state.path}: {describe(changed, scenario)} have changed "
-        "since the run began.\n"
-        "Put them back, or start a new run with a fresh --state for every process."
+        f"since the run began.\nPut them back. {_NEW_RUN}"
     )

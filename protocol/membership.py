@@ -16,7 +16,7 @@ from peergrad.protocol.control import Excerpt, Read
 from peergrad.protocol.messages import Neighbourhood, Progress, Refusal, State, Steer
 from peergrad.protocol.roster import Edges, Roster, SignedRoster
 
-MONITOR, OWNER = -1, -2  # in place of a node's number
+MONITOR, OWNER, COURIER = -1, -2, -3  # in place of a node's number
 HEARTBEAT_S = 0.5
 ABSENT_S = 3.0  # without one, after which a member is taken for gone
 MAX_MESSAGE_BYTES = 64 * 2**20
