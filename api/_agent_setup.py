@@ -12,6 +12,7 @@ import zmq
 
 from peergrad.api._settings import is_networkx, scenario_of
 from peergrad.base.errors import InputError
+from peergrad.coordinator.keyring import user_key
 from peergrad.data.encoding import Label
 from peergrad.graphs.network import Name, Network, named
 from peergrad.graphs.weights import weigh
@@ -115,11 +116,14 @@ def locate(
         _check_keys(keys, their_keys)
     elif public_keys:
         raise InputError("public_keys needs this agent's own too: keys=KeyPair.generate().")
-    elif not insecure and (exposed := [a for a in (bound, own, *others) if not _is_local(a)]):
-        raise InputError(
-            f"{exposed[0]} is not on loopback, so others could read the estimates and forge them.\n"
-            "Give keys and public_keys, or insecure=True on a network that you trust."
-        )
+    elif not insecure:
+        if exposed := [address for address in (bound, own, *others) if not _is_local(address)]:
+            raise InputError(
+                f"{exposed[0]} is not on loopback, so others could read the estimates and forge "
+                "them.\nGive keys and public_keys, or insecure=True on a network that you trust."
+            )
+        keys = user_key()
+        their_keys = [keys.public] * len(others)
     contacts = [Contact(*pair) for pair in zip(others, their_keys, strict=True)]
     neighbourhood = Neighbourhood(
         network.nodes, neighbours, network.weights[span].tolist(), contacts

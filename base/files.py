@@ -7,13 +7,14 @@ import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from peergrad.base.errors import RunError
 
 LOCK = ".lock"
+_LONGEST_FOR_SOCKETS = 70  # bytes, which leaves room for the rest of the path on macOS too
 
 
 @contextmanager
@@ -118,3 +119,9 @@ def scratch_folder(within: str | None = None) -> Iterator[Path]:
         held.enter_context(remover)
         held.callback(remover.kill)  # a fork of this process may keep its input open
         yield Path(folder)
+
+
+def socket_folder() -> AbstractContextManager[Path]:
+    """A `scratch_folder` for Unix sockets, whose paths have at most 107 bytes."""
+    fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOR_SOCKETS
+    return scratch_folder(None if fits else "/tmp")

@@ -39,7 +39,10 @@ def run(
     ] = None,
     encrypt: Annotated[
         bool | None,
-        typer.Option("--encrypt/--no-encrypt", help="By default, links that leave loopback are."),
+        typer.Option(
+            "--encrypt/--no-encrypt",
+            help="Use TCP, with keys or open to all. By default, only you get in.",
+        ),
     ] = None,
     prometheus: Prometheus = None,
 ) -> None:

@@ -177,12 +177,9 @@ def choose_supervisors(
             )
         return Supervisors
     sites = read_hosts(hosts) if hosts is not None else resume and remembered(RunFolder(resume))
+    encrypted = encrypt is not False
     if sites:
-        exposed = any(site.address or not site.is_home for site in sites)
-        encrypted = exposed if encrypt is None else encrypt
         return partial(RemoteSupervisors, sites, Ssh(), encrypted, partial(remember, sites))
     if slurm.in_allocation():
-        return partial(
-            RemoteSupervisors, slurm.allocated_sites(), slurm.Srun(), encrypt is not False
-        )
-    return partial(Supervisors, encrypted=bool(encrypt))
+        return partial(RemoteSupervisors, slurm.allocated_sites(), slurm.Srun(), encrypted)
+    return partial(Supervisors, encrypt)

@@ -126,8 +126,6 @@ class Supervisor:
     def serve(self) -> None:
         raise_descriptor_limit()
         prepare_records()
-        if self._uplink.lease:  # links between hosts are encrypted
-            import_module("zmq.auth.thread")
         gc.freeze()  # or each child's collector would touch, and so copy, the pages that they share
         self._uplink.say(Ready(os.getpid(), own_address() if self._uplink.lease else None))
         try:

@@ -10,8 +10,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BufferedReader
+from itertools import count
 from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
+from peergrad.base.files import socket_folder
 from peergrad.deploy import supervise
 from peergrad.deploy.cost import check_fit, this_machine
 from peergrad.deploy.lease import Lease
@@ -203,8 +205,10 @@ class Supervisors:
     #: How long a process may say nothing before the others end without it.
     unheard_s = 5.0
 
-    def __init__(self, encrypted: bool = False) -> None:
-        self.encrypted = encrypted
+    def __init__(self, encrypted: bool | None = None) -> None:
+        """Unless told, the processes use Unix sockets in a private folder, which need no keys."""
+        self._encrypted, self._held, self._sockets = encrypted, contextlib.ExitStack(), count()
+        self._folder = self._held.enter_context(socket_folder()) if encrypted is None else None
         self.news: queue.SimpleQueue[News | None] = queue.SimpleQueue()
         self.home = Host(self.news, HOME, local=True)
         self.home.open(supervise.COMMAND)
@@ -224,7 +228,9 @@ class Supervisors:
 
     def listen_configs(self, hosts: Sequence[Host]) -> list[ListenConfig]:
         """Where a trial's processes, one for each entry, are to listen, with keys of their own."""
-        return [ListenConfig(keys=KeyPair.generate() if self.encrypted else None) for _ in hosts]
+        if self._folder:
+            return [ListenConfig(f"ipc://{self._folder}/{next(self._sockets)}") for _ in hosts]
+        return [ListenConfig(keys=KeyPair.generate() if self._encrypted else None) for _ in hosts]
 
     def hear(self, timeout_s: float) -> Iterator[News]:
         """All the news so far, after waiting for the first."""
@@ -250,3 +256,4 @@ class Supervisors:
         deadline = time.monotonic() + _CLOSING_S
         for host in self.hosts:
             host.wait_until_gone(deadline)
+        self._held.close()

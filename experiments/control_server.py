@@ -6,7 +6,6 @@ folder says where. The run folder itself won't do: a socket's path has at most 1
 
 import os
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from pathlib import Path
 import zmq
 
 from peergrad.base.errors import InputError, PeergradError
-from peergrad.base.files import scratch_folder
+from peergrad.base.files import socket_folder
 from peergrad.deploy.launcher import Launch
 from peergrad.experiments.runner import Run
 from peergrad.protocol.control import (
@@ -42,7 +41,6 @@ from peergrad.scenario.steering import NOTHING_TO_HEAL, Steering, save_faults
 
 POINTER = "control.json"
 TICK_MS = 40
-_LONGEST_TEMPORARY = 70  # bytes, which leaves room for the rest of the path on macOS too
 LAUNCHER_PATIENCE_S = 3.0
 
 
@@ -52,9 +50,7 @@ def serving(
 ) -> Iterator[Contact]:
     """A thread of its own calls `obey` for each order, and `tick` at least every TICK_MS."""
     with ExitStack() as stack:
-        base = tempfile.gettempdir()
-        fits = len(os.fsencode(base)) <= _LONGEST_TEMPORARY
-        private = stack.enter_context(scratch_folder(base if fits else "/tmp"))
+        private = stack.enter_context(socket_folder())
         listen = ListenConfig(f"ipc://{private / 'control'}")
         server, _ = stack.enter_context(Sockets()).listen(zmq.ROUTER, listen, MAX_REQUEST_BYTES)
         closing = threading.Event()
