@@ -17,7 +17,7 @@ Keys = Annotated[
     Path | None, typer.Option(metavar="DIR", help="From `peergrad keys`; by default ./keys.")
 ]
 NoEncrypt = Annotated[
-    bool, typer.Option("--no-encrypt", help="Use no keys: anyone who can connect is let in.")
+    bool, typer.Option("--no-encrypt", help="Use no key at all: anyone who can connect is let in.")
 ]
 Listen = Annotated[str | None, typer.Option(metavar="[HOST][:PORT]", help="Where to listen.")]
 Contact = Annotated[

@@ -4,20 +4,21 @@ import asyncio
 import contextlib
 import errno
 import os
-from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from peergrad.base.errors import InputError, RunError
-from peergrad.coordinator.keyring import PUBLIC, Keyring
+from peergrad.coordinator.keyring import PUBLIC, Keyring, user_key
 from peergrad.protocol.addresses import ANY, ANY6, LOCAL, LOCAL6, Address
-from peergrad.protocol.control import Client, Look, NoAnswerError
+from peergrad.protocol.control import PATIENCE_S, Client, Look, NoAnswerError
 from peergrad.protocol.coordinator_client import trouble
 from peergrad.protocol.messages import Contact
 from peergrad.protocol.sockets import KeyPair
 
 DEFAULT_KEYS = Path("keys")
 DEFAULT_PORT = 5700
+_FIRST_TRY_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Access:
         """Those of the node with this name; with no name, those of the role."""
         if keyring := self.keyring:
             return keyring.of_role(role) if name is None else keyring.of_node(name)
-        return None
+        return user_key() if self._confined else None
 
     def of_coordinator(self) -> tuple[Address, Address]:
         """Where it listens, and where the others find it."""
@@ -129,14 +130,12 @@ def connect(address: str, keys: Path | None) -> Client:
     keyring = find_keys(keys)
     coordinator = coordinator_address(address, keyring)
     contact = Contact(coordinator.endpoint, keyring and keyring.public.coordinator)
-    with ExitStack() as unless_answered:
-        client = unless_answered.enter_context(
-            Client(contact, keyring and keyring.of_role("owner"))
-        )
-        try:
-            client.ask(Look())
-        except NoAnswerError:
-            finding = asyncio.run(coordinator.probe())
-            raise RunError(trouble(coordinator, finding, keyring is not None)) from None
-        unless_answered.pop_all()
-    return client
+    own_keys = [keyring and keyring.of_role("owner")]
+    if not keyring and coordinator.is_loopback:  # it is this user's own, or has --no-encrypt
+        with contextlib.suppress(InputError):
+            own_keys.insert(0, user_key())
+    for patience_s, pair in product((_FIRST_TRY_S, PATIENCE_S), own_keys):
+        with Client(contact, pair, patience_s) as trial, contextlib.suppress(NoAnswerError):
+            trial.ask(Look())
+            return Client(contact, pair)
+    raise RunError(trouble(coordinator, asyncio.run(coordinator.probe()), keyring is not None))

@@ -6,11 +6,13 @@ import subprocess
 from contextlib import ExitStack
 
 import numpy as np
-from running import PEERGRAD, until
+from running import PEERGRAD, peergrad_here, until
 
 from peergrad.agents import checkpoints
 from peergrad.coordinator.keyring import Keyring
+from peergrad.deploy.access import connect
 from peergrad.fleet.saving import AgentState
+from peergrad.protocol.membership import AskRoster, RosterReply
 from peergrad.protocol.packing import unpack
 
 PRIVATE = '[graph]\nkind = "path"\nnodes = {nodes}\n[data]\nsource = "private"\n'
@@ -107,10 +109,24 @@ class Services(ExitStack):
     def scores(self, name):
         return [node["scores"].get(name) for node in self.status()["nodes"]]
 
+    def stored(self, state, name, kind):
+        """From a state folder that may be in use."""
+        if (path := self.folder / state / f"{name}.npz").exists():
+            return unpack(bytearray(checkpoints.load(path)[1]["packed"]), kind)
+        return None
+
     def _saved(self, state):
-        if not (path := self.folder / state / "agent.npz").exists():
-            return AgentState()
-        return unpack(bytearray(checkpoints.load(path)[1]["packed"]), AgentState)
+        return self.stored(state, "agent", AgentState) or AgentState()
+
+    def fleet(self, *words, status=0):
+        done = peergrad_here("fleet", self.address, *words, cwd=self.folder)
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    def roll(self):
+        """What the coordinator tells the owner."""
+        with connect(self.address, self.folder / "keys") as client:
+            return client.request(AskRoster(), RosterReply)
 
     def saved_round(self, state):
         snapshot = self._saved(state).snapshot

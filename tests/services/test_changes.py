@@ -139,15 +139,10 @@ def test_a_fleet_goes_from_4_to_6_to_3_under_loss_and_keeps_its_model(services, 
     names = [0, 1, 2, 3, 4, "gw5"]
     for seed, name in enumerate([*names, "test"]):
         (tmp_path / f"{name}.csv").write_text(HEADER + sales(2000, seed))
-    best = {}
+    best, fleet = {}, services.fleet
 
     def start(name, *flags):
         return services.agent(name, "--data", f"{name}.csv", "--state", f"a{name}", *flags)
-
-    def fleet(*words, status=0):
-        done = peergrad_here("fleet", services.address, *words, cwd=tmp_path)
-        assert done.returncode == status, done.stderr
-        return done.stdout + done.stderr
 
     def settled(degrees):
         """Every link is heard; and then no saved model is worse than the best so far."""
