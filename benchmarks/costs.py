@@ -5,9 +5,11 @@ import statistics
 from benchmarks.measure import MB, Bench, processes, run
 from peergrad.base import machine
 from peergrad.deploy import cost
+from peergrad.protocol.frames import Codec
 from peergrad.scenario import load_scenario
 from peergrad.scenario.prepare import prepare
 
+ROUND_S, MESSAGE_S, BYTE_S = 110e-6, 45e-6, 3.4e-9  # of CPU, kernel included
 CASES = [  # nodes, degree, features, rounds
     (8, 2, 500, 6000),
     (32, 2, 16, 2000),
@@ -34,12 +36,11 @@ def model(bench: Bench) -> None:
         result = run(keys, sample=_footprint)
         memory, descriptors = map(max, zip(*result.samples, strict=True))
         cores = machine.cores()
+        frame_bytes = Codec.of("0" * 16, trial.config, 1).estimate_bytes(0, rounds, rounds)
+        round_s = ROUND_S + degree * (MESSAGE_S + BYTE_S * frame_bytes)
         pairs = [
-            (1e6 * cost.round_cpu_s(trial.config, degree), 1e6 * cores / nodes / result.rate),
-            (
-                degree * cost.frame_bytes(trial.config),
-                result.summary["messages"]["bytes"] / nodes / rounds,
-            ),
+            (1e6 * round_s, 1e6 * cores / nodes / result.rate),
+            (degree * frame_bytes, result.summary["messages"]["bytes"] / nodes / rounds),
             (cost.descriptors(degree), descriptors),
             (cost.memory_bytes(trial, range(nodes)) / nodes / MB, memory / MB),
         ]

@@ -209,10 +209,10 @@ class Coordinator:
         if roster.run != self._job.record.run:
             self.membership.go_on_with(roster.run)
             self._leave_run("the owner's roster")
-        gone = [node for node in self._job.record.members if self._is_out(roster, node)]
-        last_words = {node: self._reply(node, now) for node in gone if node in routes}
-        for node, reply in last_words.items():
-            self._send(node, reply)
+        members = self._job.record.members
+        gone = [node for node in members if self._shuts_out(node, self._keys.get(node))]
+        for node in routes.keys() & gone:
+            self._send(node, self._reply(node, now))
             del routes[node]
         self._regroup(roster, gone)
         self._announce(now)
@@ -220,9 +220,6 @@ class Coordinator:
     def _leave_run(self, witness: str) -> None:
         log.warning("going on with a run that this coordinator did not know, by %s", witness)
         self._routes.clear()
-
-    def _is_out(self, roster: Roster, node: int) -> bool:
-        return roster.shuts_out(node, self._keys.get(node)) is not None
 
     def _regroup(self, roster: Roster, forget: list[int]) -> None:
         self._network, members = whole_network(roster), roster.members
@@ -350,9 +347,8 @@ class Coordinator:
 
 
 def _outline(network: Network) -> Excerpt:
-    edges = np.column_stack([network.owners, network.neighbours])
-    content = {"names": network.names, "edges": edges, "positions": network.positions}
-    return Excerpt("outline", 0, json.dumps(content, default=np.ndarray.tolist).encode() + b"\n")
+    text = json.dumps(network.to_json(), default=np.ndarray.tolist)
+    return Excerpt("outline", 0, text.encode() + b"\n")
 
 
 def _lasting(member: Heartbeat) -> object:

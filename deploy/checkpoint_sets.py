@@ -1,6 +1,6 @@
 """A run's checkpoints: one file for each round at which every running node has saved."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from peergrad.protocol.packing import pack, unpack
 from peergrad.results.trial import Trial
 
 KEPT = 2
-FORMAT = 2  # in 1, each array of each snapshot was an entry, which took a launcher too long
+FORMAT = 2
 
 _Found = dict[int, tuple[Snapshot | Saved, Account]]
 
@@ -92,7 +92,7 @@ class CheckpointSets:
             consumed, clocks = [(start, stop) for start, stop in own["consumed"]], Clocks(spool)
             clocks.extend(arrays.get(f"clocks/{node}", np.zeros(0)))
             accounts.append(Account(consumed, clocks, Counter(own["traffic"])))
-        snapshots = _unpacked(arrays) if meta["format"] > 1 else checkpoints.snapshots_in(arrays)
+        snapshots = _unpacked(arrays) if meta["format"] > 1 else from_format_1(arrays)
         network = self._trial.network
         if len(accounts) != network.nodes or any(
             len(own.state["node.w"]) != self._trial.config.model.size
@@ -109,3 +109,17 @@ def _unpacked(arrays: checkpoints.Arrays) -> dict[int, Snapshot]:
     pieces = np.split(arrays["snapshots"], arrays["sizes"].cumsum()[:-1])
     snapshots = (unpack(piece.data, Snapshot) for piece in pieces)
     return {snapshot.node: snapshot for snapshot in snapshots}
+
+
+def from_format_1(arrays: checkpoints.Arrays) -> dict[int, Snapshot]:
+    """The migration. There, each array of each snapshot was an entry, named NODE/NAME."""
+    by_node: dict[int, checkpoints.Arrays] = defaultdict(dict)
+    for key, value in arrays.items():
+        if (parts := key.partition("/"))[0].isdecimal():
+            by_node[int(parts[0])][parts[2]] = value
+    snapshots = {}
+    for node, own in by_node.items():
+        incarnation, round_, steps = own.pop("counts").tolist()
+        seconds, peers, counts = float(own.pop("seconds")), own.pop("peers"), own.pop("tally", None)
+        snapshots[node] = Snapshot(node, incarnation, round_, steps, seconds, peers, counts, own)
+    return snapshots

@@ -1,4 +1,4 @@
-"""What a live run needs of a machine. docs/performance.md checks the model against measurement."""
+"""What a live run needs of a machine. benchmarks/costs.py checks the model against measurement."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,8 @@ from peergrad.base.machine import free_memory, free_threads, raise_descriptor_li
 from peergrad.base.records import record
 from peergrad.learning.config import LearningConfig
 from peergrad.learning.samples import Table
-from peergrad.protocol.frames import Codec
 from peergrad.results.trial import Trial
 
-ROUND_S, MESSAGE_S, BYTE_S = 110e-6, 45e-6, 3.4e-9
 AGENT_BYTES = 8 * 10**6
 LINK_BYTES = 120_000  # two sockets, with their buffers
 NODE_COPIES = 20  # of the model: state, samples and temporaries
@@ -35,16 +33,6 @@ def this_machine() -> Machine:
     free = min(psutil.virtual_memory().available, free_memory())
     threads = min(free_threads(), 2**22)
     return Machine("this machine", int(free), raise_descriptor_limit(), int(threads))
-
-
-def frame_bytes(config: LearningConfig) -> int:
-    """Of the last round. An async frame has up to 2 kB more, for the other nodes' step counts."""
-    return Codec.of("0" * 16, config, 1).estimate_bytes(0, config.rounds, config.rounds)
-
-
-def round_cpu_s(config: LearningConfig, degree: int) -> float:
-    """What one agent's round costs its machine, kernel included."""
-    return ROUND_S + degree * (MESSAGE_S + BYTE_S * frame_bytes(config))
 
 
 def descriptors(degree: int) -> int:

@@ -25,13 +25,7 @@ from peergrad.monitor.service import MonitorJob, Optimum
 from peergrad.monitor.trial_state import TrialState
 from peergrad.protocol.frames import launched_run_name
 from peergrad.protocol.membership import MONITOR
-from peergrad.protocol.messages import (
-    Contact,
-    Listening,
-    Notice,
-    Steer,
-    Stop,
-)
+from peergrad.protocol.messages import Contact, Listening, Notice, Steer, Stop
 from peergrad.protocol.packing import unpack
 from peergrad.results.scoring import Status, TrialResult
 from peergrad.results.trial import EventLog, Trial
@@ -65,13 +59,8 @@ class Launch:
         handle: RunHandle,
         prometheus: str | None = None,
     ) -> None:
-        self._prometheus = prometheus
-        self.trial, self._supervisors, self._events, self._handle = (
-            trial,
-            supervisors,
-            events,
-            handle,
-        )
+        self.trial, self._supervisors, self._events = trial, supervisors, events
+        self._handle, self._prometheus = handle, prometheus
         self.state = TrialState.of(trial, self.log, time.monotonic(), supervisors.unheard_s)
         self.steering = Steer(trial.faults, trial.pace)
         self.optimum: Array | None = None
@@ -151,9 +140,7 @@ class Launch:
         return result
 
     def _start_monitor(self, coordinator: Contact) -> None:
-        folder, resumed, number = self._events.folder, self._resumed, self.trial.number
-        kept = resumed.round if resumed else 0
-        folder.drop_last_metrics(number, lambda at, learner: at > kept or learner != "nodes")
+        folder, resumed = self._events.folder, self._resumed
         consumed = [account.consumed for account in resumed.accounts] if resumed else None
         job = MonitorJob(
             self._run,

@@ -14,12 +14,12 @@ from peergrad.base.errors import RunError
 from peergrad.base.records import record
 from peergrad.deploy.cost import Machine, this_machine
 from peergrad.deploy.lease import Endpoint
-from peergrad.protocol.addresses import family_of
+from peergrad.protocol.addresses import ANY, ANY6, OPEN, Address, family_of
 from peergrad.protocol.messages import Stop
 from peergrad.protocol.pipe import Parent
 
 # Fresh attempts overlap, so that neither lost packets nor a slow link look like a firewall.
-ATTEMPTS, ATTEMPT_S = 16, 0.25
+ATTEMPTS, ATTEMPT_S = 16, 0.125
 
 
 @record("ProbeJob")
@@ -59,16 +59,14 @@ async def serve(job: ProbeJob, parent: Parent) -> None:
 
 def _bindable(job: ProbeJob) -> str:
     try:
-        with socket.socket(family_of(job.ip)) as trial:
-            trial.bind((job.ip, 0))
+        return Address(job.ip).claimed().host
     except OSError as error:
         if job.forwarded:
-            return "::" if ":" in job.ip else "0.0.0.0"
+            return ANY6 if ":" in job.ip else ANY
         raise RunError(
-            f"cannot listen on {job.ip}: {error.strerror}.\n"
+            f"cannot listen on {job.ip}: {os.strerror(error.errno or 0)}.\n"
             "In a hosts file, give it address=..., at which the other hosts reach it."
         ) from error
-    return job.ip
 
 
 def _open_ports(job: ProbeJob, ip: str, held: ExitStack) -> list[int]:
@@ -92,28 +90,16 @@ def _open_ports(job: ProbeJob, ip: str, held: ExitStack) -> list[int]:
 
 
 async def _obstacle(endpoint: Endpoint) -> str | None:
-    obstacle, attempts = "no answer", set[asyncio.Task[str | None]]()
+    async def attempt(number: int) -> str:
+        await asyncio.sleep(number * ATTEMPT_S)
+        return await Address(*endpoint).probe()
+
+    attempts = [asyncio.create_task(attempt(number)) for number in range(ATTEMPTS)]
     try:
-        for _ in range(ATTEMPTS):
-            attempts.add(asyncio.create_task(_attempt(endpoint)))
-            ended, attempts = await asyncio.wait(
-                attempts, timeout=ATTEMPT_S, return_when=asyncio.FIRST_COMPLETED
-            )
-            for attempt in ended:
-                if (result := attempt.result()) is None:
-                    return None
-                obstacle = result
-        return obstacle
+        for ended in asyncio.as_completed(attempts):
+            if (finding := await ended) == OPEN:
+                return None
+        return finding
     finally:
-        for attempt in attempts:
-            attempt.cancel()
-
-
-async def _attempt(endpoint: Endpoint) -> str | None:
-    try:
-        with socket.socket(family_of(endpoint[0])) as client:
-            client.setblocking(False)
-            await asyncio.get_running_loop().sock_connect(client, endpoint)
-    except OSError as error:
-        return os.strerror(error.errno or 0).lower()
-    return None
+        for each in attempts:
+            each.cancel()

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from peergrad.agents import checkpoints
 from peergrad.base.errors import InputError, RunError
+from peergrad.deploy.checkpoint_sets import from_format_1
 from peergrad.protocol.messages import Snapshot
 
 STATE = {"node.w": np.array([0.1, -2.0]), "link.flows": np.array(7.0)}
@@ -22,7 +23,7 @@ def path(tmp_path):
 def test_a_snapshot_comes_back_as_it_was(path):
     meta, arrays = checkpoints.load(path)
     assert meta == {"format": 1, "round": 100}
-    np.testing.assert_equal(vars(checkpoints.snapshots_in(arrays)[3]), vars(SNAPSHOT))
+    np.testing.assert_equal(vars(from_format_1(arrays)[3]), vars(SNAPSHOT))
 
 
 def test_no_damaged_byte_gives_another_state(path):
