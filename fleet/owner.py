@@ -58,7 +58,19 @@ class FleetOwner:
         self._scenario = FleetScenario(self._reply.scenario)
         self._forgotten = ""  # why the coordinator's run is not the fleet of these keys
         self.roster = self._latest()
-        self._editor = RosterEditor(self.roster, self._scenario.weights)
+
+    @property
+    def _editor(self) -> RosterEditor:
+        if self._forgotten:
+            raise InputError(self._forgotten)
+        if self._keyring and not self._keyring.public.signers:
+            raise InputError(f"With keys this old, no member could check a change.\n{UPGRADE}")
+        if not self._reply.begun:
+            raise InputError(
+                "The fleet has not begun: the coordinator's log says whom it waits for.\n"
+                "Wait for that, or change the scenario and make new keys."
+            )
+        return RosterEditor(self.roster, self._scenario.weights)
 
     def _latest(self) -> Roster:
         """By the owner's own copy too, or a coordinator that forgot could undo a retirement."""
@@ -169,15 +181,6 @@ class FleetOwner:
 
     def _publish(self, roster: Roster) -> list[str]:
         reply, keyring = self._reply, self._keyring
-        if self._forgotten:
-            raise InputError(self._forgotten)
-        if keyring and not keyring.public.signers:
-            raise InputError(f"With keys this old, no member could check a change.\n{UPGRADE}")
-        if not reply.begun:
-            raise InputError(
-                "The fleet has not begun: the coordinator's log says whom it waits for.\n"
-                "Wait for that, or change the scenario and make new keys."
-            )
         self._scenario.check_changeable(roster.edges is not self.roster.edges)
         addresses = {k: reply.members[k].address for k in roster.members if k in reply.members}
         signed = sign(replace(roster, addresses=addresses), keyring)

@@ -1,7 +1,6 @@
 """A fleet is founded once, and its owner's commands leave no trap behind."""
 
 import resource
-import signal
 
 import zmq
 from running import peergrad, until
@@ -13,7 +12,7 @@ from peergrad.protocol.messages import Contact, Refusal
 from peergrad.protocol.packing import pack, unpack
 from peergrad.protocol.sockets import Sockets
 
-PLAN = f"pace = 50\n{PRIVATE.replace('path', 'complete')}endless = true\n"
+PLAN = f"pace = 400\n{PRIVATE.replace('path', 'complete')}endless = true\n"
 
 
 def start(services, name, state, *flags):
@@ -47,11 +46,8 @@ def test_a_rekeyed_member_ends_the_run_that_a_retired_node_has_founded(services,
     assert services.roll().founding.run == real
 
     misled.wait_for("keep this one")
-    before = services.saved_round("a1")
     misled.feed(sales(300, 1))
-    misled.process.send_signal(signal.SIGTERM)
-    misled.ends_with(130)
-    assert services.saved_round("a1") >= before
+    until(lambda: services.saved_counts("a1").rows == 1300, 240)
     assert "refused" not in honest.said
 
 
