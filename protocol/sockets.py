@@ -7,6 +7,7 @@ libzmq gets numbers only: it would look a name up on its one I/O thread, and sta
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import field
@@ -27,6 +28,7 @@ LOOPBACK = "tcp://127.0.0.1:*"
 QUEUE_BYTES = 4 * 2**20  # for each peer and direction
 MAX_SOCKETS = 2**14  # one for each neighbour. libzmq allows 1,023 unless told
 _FEWEST_QUEUED, _MOST_QUEUED = 8, 1000
+_QUICK_RETRIES = 50
 FIRST_LOOK_UP_S, LAST_LOOK_UP_S = 1.0, 30.0  # between two, since a name may move to another host
 
 
@@ -58,18 +60,25 @@ class ListenConfig:
 
 
 class _Guard(ThreadAuthenticator):
-    """Refuses a key only for now: libzmq never retries after a final refusal, and lists change."""
+    """Refuses a key only for now: libzmq never retries after a final refusal, and lists change.
+
+    With no status it hangs up, and the client is back in 0.1 s. After status 300, that takes 30 s.
+    """
 
     def __init__(self, context: "zmq.Context[Socket]", own_key: str) -> None:
         super().__init__(context)
         self._own_key = own_key
         self.allowed: dict[bytes, Container[str]] = {}  # by each socket's domain
+        self._refused: deque[bytes] = deque(maxlen=100 * _QUICK_RETRIES)
 
     async def handle_zap_message(self, msg: list[bytes]) -> None:
         version, request, domain, *_, credentials = msg
         key = z85.encode(credentials)
-        admitted = key.decode() == self._own_key or key.decode() in self.allowed[domain]
-        status = b"200" if admitted else b"300"
+        if key.decode() == self._own_key or key.decode() in self.allowed[domain]:
+            status = b"200"
+        else:
+            status = b"" if self._refused.count(key) < _QUICK_RETRIES else b"300"
+            self._refused.append(key)
         self.zap_socket.send_multipart([version, request, status, b"", key, b""])
 
 

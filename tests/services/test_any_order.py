@@ -33,6 +33,7 @@ class Fleet:
         (services.folder / "test.csv").write_text(HEADER + sales(300, 9))
         for name in (HUB, *self.honest):
             self.start(name, sales(1000, len(self.up)))
+        self.up[HUB].wait_for("listening")
         self.run = services.roll().founding.run
         for name in self.honest:
             until(lambda name=name: self.has_model(name), 240)

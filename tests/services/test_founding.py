@@ -65,9 +65,10 @@ def test_a_node_that_is_added_while_the_monitor_is_down_is_shown(services):
 
     # With the coordinator away, the monitor is sure to refuse the new key at first.
     coordinator.kill()
-    before = services.status()["round"]
-    services.start("monitor", "--state", "m")
-    until(lambda: services.status()["round"] > before + 100, 240)
+    monitor = services.start("monitor", "--state", "m")
+    monitor.wait_for("listening")
+    before = (services.folder / "run/status.json").stat().st_mtime
+    until(lambda: (services.folder / "run/status.json").stat().st_mtime > before + 1, 240)
     services.coordinator("--state", "hub")
     until(lambda: heard(services) == {"0": 2, "1": 1, "gw": 1}, 240)
 
