@@ -35,7 +35,8 @@ def fleet(
       peergrad fleet HOST:PORT rekey 1 --out new-keys
       peergrad fleet HOST:PORT link 0 gw7           also: unlink
       peergrad fleet HOST:PORT set model.rho=0.001  also: algorithm.step, .mu, .floor
-      peergrad fleet HOST:PORT extend schema.toml   new categories and ranges
+      peergrad fleet HOST:PORT set data.missing=-999  also: data.drop, model.class_weight
+      peergrad fleet HOST:PORT extend schema.toml   new categories, ranges and classes
     """
     from peergrad.base.text import printable, shown
     from peergrad.deploy.access import connect, coordinator_address, find_keys

@@ -145,7 +145,7 @@ class FleetOwner:
         roster = self._editor.noting(f"extended the encoding of {listed([*schema])}")
         extensions = [*roster.extensions, extension_text(schema)]
         lines = self._publish(replace(roster, extensions=extensions))
-        return [*lines, "The label stays as it is. Each agent's log says which columns it took."]
+        return [*lines, "Each agent's log says what it took."]
 
     def _with_key(
         self,

@@ -16,6 +16,7 @@ from peergrad.protocol.membership import AskRoster, RosterReply
 from peergrad.protocol.packing import unpack
 
 PRIVATE = '[graph]\nkind = "path"\nnodes = {nodes}\n[data]\nsource = "private"\n'
+ENDLESS = PRIVATE.replace("path", "complete") + 'endless = true\nclasses = ["no", "yes"]\n'
 HEADER = "height,town,sold\n"
 
 

@@ -10,7 +10,7 @@ import signal
 
 import pytest
 from running import until
-from services.processes import HEADER, PRIVATE, sales
+from services.processes import ENDLESS, HEADER, sales
 
 from peergrad.api import open_run
 from peergrad.base.errors import InputError
@@ -29,7 +29,7 @@ class Fleet:
         self.services, self.random = services, random.Random(seed)
         self.honest, self.retired, self.changes = ["0", "1", "2"], [], 0
         self.up, self.keys = {}, {}
-        services.plan(f"pace = 100\n{PRIVATE.replace('path', 'complete')}endless = true\n", 3)
+        services.plan(f"pace = 200\n{ENDLESS}", 3)
         (services.folder / "test.csv").write_text(HEADER + sales(300, 9))
         for name in (HUB, *self.honest):
             self.start(name, sales(1000, len(self.up)))

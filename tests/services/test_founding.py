@@ -4,7 +4,7 @@ import resource
 
 import zmq
 from running import peergrad, until
-from services.processes import HEADER, PRIVATE, sales
+from services.processes import ENDLESS, HEADER, sales
 
 from peergrad.base.version import VERSION
 from peergrad.protocol.membership import UNSTATED_VERSION, Enquiry, Heartbeat
@@ -12,7 +12,7 @@ from peergrad.protocol.messages import Contact, Refusal
 from peergrad.protocol.packing import pack, unpack
 from peergrad.protocol.sockets import Sockets
 
-PLAN = f"pace = 400\n{PRIVATE.replace('path', 'complete')}endless = true\n"
+PLAN = f"pace = 400\n{ENDLESS}"
 
 
 def start(services, name, state, *flags):
