@@ -34,6 +34,7 @@ _KNOWN = np.union1d(RARE, COMMON)
 FEWEST_ROWS = 20
 FEW_VALUES = 10  # so few may be a list of prices, whose steps grow
 LONG_TAIL = 12  # deviations from a column's least value to its greatest
+MOSTLY_IDLE = 0.9  # of a column at its least value: the others are all tail
 # Deviations from the mean. Real values have long tails above far more often than below.
 FAR_BELOW, FAR_ABOVE = 6, 20
 
@@ -51,7 +52,8 @@ def judge_codes(cells: Array) -> dict[float, Judgement]:
     if not len(rest) or not (span := np.ptp(rest)):
         return {}
     low, high, deviation = rest.min(), rest.max(), rest.std()
-    few, tailed = len(np.unique(rest[:10_000])) <= FEW_VALUES, span > LONG_TAIL * deviation
+    few = len(np.unique(rest[:10_000])) <= FEW_VALUES
+    tailed = span > LONG_TAIL * deviation or (rest == low).mean() > MOSTLY_IDLE
     found: dict[float, Judgement] = {}
     for code, count in zip(*np.unique(numbers[known], return_counts=True), strict=True):
         gap, negative = max(low - code, code - high), code < 0 <= low

@@ -101,15 +101,16 @@ def numbers_are_times(name: str, numbers: Array) -> bool:
     if len(some) >= FEWEST_DATES and np.isfinite(_of_digits(some, (8, 10, 12, 14))).mean() > 0.95:
         return True
     words, middle = name_words(name), np.median(numbers)
-    stamped = _STAMP_WORDS.search(words) and numbers.min() > _SPREADSHEET_1990
+    steps = np.diff(numbers)
+    in_order = max((steps >= 0).sum(), (steps <= 0).sum()) > 0.95 * len(steps) and steps.any()
+    stamped = _STAMP_WORDS.search(words) or (words == "time" and in_order and (numbers % 1).any())
+    stamped = stamped and numbers.min() > _SPREADSHEET_1990
     if middle < 6e8 and "date" not in words.split() and not stamped:
         return False
     seconds = of_numbers(numbers)[0]
     usual = np.isfinite(seconds) & (np.abs(numbers - middle) < middle)  # of one unit
     if _TIME_WORDS.search(words):
         return bool(usual.mean() > 0.95)
-    steps = np.diff(numbers)
-    in_order = max((steps >= 0).sum(), (steps <= 0).sum()) > 0.95 * len(steps) and steps.any()
     return bool(in_order and (usual & (seconds > 1e9) & (seconds < 2.2e9)).mean() > 0.95)
 
 

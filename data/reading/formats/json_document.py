@@ -14,6 +14,8 @@ from peergrad.data.reading.formats.json_lines import DECODER, TOO_DEEP, json_row
 from peergrad.data.reading.rows import LABEL, Rows, listed, quoted
 
 USER = "user"
+# A comment or a code fence above it is no JSON, but the message should say so.
+_START = re.compile(r'\s*+((//|```).*+\s++)*+(\{\s*["}]|\[\s*[\[{\]]|\[[-+.,\deE\s]{1000})')
 _SPACE = re.compile(r"\s*")
 
 
@@ -22,10 +24,7 @@ class JsonDocument(DataFormat):
     rank = 1.5
 
     def recognises(self, file: DataFile) -> bool:
-        return (
-            re.match(r'\s*(\{\s*["}]|\[\s*[\[{\]]|\[[-+.,\deE\s]{1000})', file.head_text)
-            is not None
-        )
+        return _START.match(file.head_text) is not None
 
     def read(self, file: DataFile) -> Rows:
         documents = _documents(file)

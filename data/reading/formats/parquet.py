@@ -1,7 +1,12 @@
 """Parquet files, read by DuckDB."""
 
 import glob
+import json
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, tzinfo
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -41,6 +46,7 @@ def _read_parquet(origin: str, path: Path) -> Rows:
         duckdb.connect(config=_CONFIG | {"temp_directory": f"{folder}/spill"}) as database,
     ):
         database.execute("SET enable_progress_bar = false")
+        database.execute("SET TimeZone = 'UTC'")  # not this machine's
         link = Path(folder, "data.parquet")
         link.symlink_to(path.absolute())
         name = glob.escape(str(link))
@@ -49,6 +55,9 @@ def _read_parquet(origin: str, path: Path) -> Rows:
             sizes = database.execute(
                 "SELECT sum(num_values), sum(total_uncompressed_size) FROM parquet_metadata(?)",
                 [name],
+            ).fetchall()
+            described = database.execute(
+                "SELECT value FROM parquet_kv_metadata(?) WHERE key = 'pandas'", [name]
             ).fetchall()
             cells, unpacked = (int(size or 0) for size in sizes[0])
             limits.check_shape(origin, cells // len(stored.columns), len(stored.columns))
@@ -65,9 +74,12 @@ def _read_parquet(origin: str, path: Path) -> Rows:
         except duckdb.Error as error:
             problem = printable(str(error).partition("\n")[0][:300]).replace(str(link), path.name)
             raise InputError(f"{origin} can't be read as Parquet: {problem}") from None
+        zones = _zones(origin, described[0][0]) if described else {}
         columns = [
-            Column.of_numbers(array) if array.dtype.kind == "f" else Column.of_texts(array)
-            for array in arrays
+            Column.of_numbers(array)
+            if array.dtype.kind == "f"
+            else _on_clock(Column.of_texts(array), zones.get(name))
+            for name, array in zip(stored.columns, arrays, strict=True)
         ]
         kept = [not name.startswith("__index_level_") for name in stored.columns]  # from pandas
         return table(
@@ -75,6 +87,35 @@ def _read_parquet(origin: str, path: Path) -> Rows:
             [column for column, keep in zip(columns, kept, strict=True) if keep],
             [name for name, keep in zip(stored.columns, kept, strict=True) if keep],
         )
+
+
+def _zones(origin: str, description: bytes) -> dict[str, tzinfo | None]:
+    """Parquet stores a zoned time in UTC, and pandas notes the zone that it was in."""
+    try:
+        names = {
+            column["field_name"]: (column.get("metadata") or {}).get("timezone")
+            for column in json.loads(description)["columns"]
+        }
+        return {
+            column: datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+            for column, zone in names.items()
+            if zone
+        }
+    except (ValueError, LookupError, TypeError, AttributeError, OSError, RecursionError) as error:
+        raise InputError(
+            f"{origin} has time zones that can't be read: {printable(error)[:200]}.\n"
+            "Save its times with a zone such as Europe/Paris, or with none."
+        ) from None
+
+
+def _on_clock(column: Column, zone: tzinfo | None) -> Column:
+    def local(word: str) -> str:
+        with suppress(ValueError, OverflowError):  # such as "infinity"
+            if (moment := datetime.fromisoformat(word)).tzinfo:
+                return moment.astimezone(zone).isoformat(" ")
+        return word
+
+    return column if zone is None else replace(column, words=[*map(local, column.words)])
 
 
 def _is_numeric(kind: str) -> bool:
