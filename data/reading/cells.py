@@ -1,6 +1,6 @@
 """Turns rows of cells into columns, a block at a time, and keeps count of the bad rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -20,6 +20,12 @@ SKIP = 'set data.bad_rows = "skip"'
 
 Cells = Sequence[str | float]
 _Codes = NDArray[np.int32]
+
+
+class Typed(str):
+    """The text of a cell that its file stores as a number, so that its point is a decimal one."""
+
+    __slots__ = ()
 
 
 class BadRows:
@@ -46,11 +52,13 @@ class BadRows:
         return [Note("bad-rows", f"{text}; first, {self.first}", fields, many)]
 
 
-def columns_of(origin: str, rows: Iterable[Cells], decimal: Decimal = ".") -> list[Column]:
-    """A row that is shorter than the longest has missing values at its end."""
+def columns_of(
+    origin: str, rows: Iterable[Cells], decimal: Callable[[], Decimal] = lambda: "."
+) -> list[Column]:
+    """A short row has missing values at its end. The `decimal` mark is asked for as rows come."""
     words: dict[str, int] = {}
     textual: set[int] = set()
-    blocks = [_convert(block, decimal, words, textual) for block in _blocks(origin, rows)]
+    blocks = [_convert(block, decimal(), words, textual) for block in _blocks(origin, rows)]
     count = sum(len(numbers) for numbers, _ in blocks)
     width = max((numbers.shape[1] for numbers, _ in blocks), default=0)
     all_numbers, all_codes, start = np.full((width, count), np.nan), dict[int, _Codes](), 0
@@ -103,6 +111,8 @@ def _convert(
                 numbers[:, position] = values
     rest = sorted(textual)
     texts = cells[:, rest].ravel().tolist()
+    if decimal != ".":
+        texts = [text.replace(".", decimal) if type(text) is Typed else text for text in texts]
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
     values, codes = np.full(len(places), np.nan), np.full(len(places), -1, dtype=np.int32)
     for text, place in places.items():

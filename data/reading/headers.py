@@ -1,80 +1,72 @@
 """A later header, as after a log's rotation. Under it, the columns are matched by name anew."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from peergrad.data.reading.cells import BadRows
-from peergrad.data.reading.dialect import Line, is_number
-from peergrad.data.reading.rows import folded
+from peergrad.data.reading.dialect import is_number
+from peergrad.data.reading.rows import folded, same_names, unique_names
+
+_SOUGHT_NAMES = 16  # a line with none of these is no header, which is quick to tell
 
 
 class ColumnOrder(NamedTuple):
     """How the rows under a header are written."""
 
     width: int
-    places: list[int | None]  # of each column
+    places: list[int | None] | None = None  # of each column, unless they are in their order
 
     def arrange(self, cells: list[str]) -> list[str] | None:
         """In the columns' first order. None if the row doesn't have this width."""
-        if len(cells) < self.width or "".join(cells[self.width :]).strip():
-            return None
-        return ["" if place is None else cells[place] for place in self.places]
+        width, places = self
+        if len(cells) != width:
+            if len(cells) < width or "".join(cells[width:]).strip():
+                return None
+            cells = cells[:width]
+        return cells if places is None else ["" if at is None else cells[at] for at in places]
 
 
 class Headers:
     """Knows a header by its names, in any order: it holds more than half of those in use."""
 
     def __init__(self, columns: Sequence[str], used: Collection[str]) -> None:
-        self._columns = [folded(name) for name in columns]
-        self.used = {folded(name) for name in used}
+        self._columns = unique_names(columns)
+        self._used = {folded(name) for name in used} - {""}
+        self._words = {name for name in self._used if not is_number(name)}
+        firsts = [re.escape(name.split()[0]) for name in sorted(self._words)[-_SOUGHT_NAMES:]]
+        self._sought = re.compile(rf"(?<!\w)(?:{'|'.join(firsts) or '(?!)'})(?!\w)")
+
+    def may_be(self, cells: list[str]) -> bool:
+        """A quick look, for every row."""
+        words = self._words
+        return cells[0].strip().casefold() in words or cells[-1].strip().casefold() in words
+
+    def are_named_in(self, line: str) -> bool:
+        return self._sought.search(folded(line)) is not None
 
     def order(self, cells: list[str]) -> ColumnOrder:
-        found = {folded(cell): place for place, cell in reversed([*enumerate(cells)])}
         width = len(cells) - (len(cells) > 1 and not cells[-1].strip())
-        places = [found.get(name) if name else None for name in self._columns]
-        for column, cell in enumerate(cells[: min(width, len(places))]):
-            if places[column] is None and not cell.strip():  # such as the index that pandas writes
-                places[column] = column
-        return ColumnOrder(width, places)
+        given = {name: place for place, name in enumerate(unique_names(cells[:width]))}
+        found = same_names(self._columns, given)
+        places = [given[found[name]] if name in found else None for name in self._columns]
+        return ColumnOrder(width, None if places == [*range(width)] else places)
 
     def absent(self, order: ColumnOrder) -> list[str]:
-        places = zip(self._columns, order.places, strict=True)
-        return [name for name, place in places if place is None and name in self.used]
+        places = zip(map(folded, self._columns), order.places or (), strict=False)
+        return [name for name, place in places if place is None and name in self._used]
 
-    def recognise(self, cells: list[str], current: ColumnOrder | None) -> ColumnOrder | None:
+    def recognise(self, cells: list[str], current: ColumnOrder) -> ColumnOrder | None:
+        if self._words.isdisjoint(map(folded, cells)):
+            return None
         absent = len(self.absent(order := self.order(cells)))
-        if 2 * absent < len(self.used) and not (absent and _repeats(order, current)):
+        if 2 * absent < len(self._used) and not (absent and _repeats(order, current)):
             return order
         return None
 
 
-def _repeats(order: ColumnOrder, current: ColumnOrder | None) -> bool:
+def _repeats(order: ColumnOrder, current: ColumnOrder) -> bool:
     """Whether it has each name in its own column, as a row of "milk,,eggs" may."""
-    if current is None or order.width > current.width:
+    if order.width > current.width:
         return False
-    pairs = zip(order.places, current.places, strict=True)
+    pairs = zip(order.places or (), current.places or range(current.width), strict=False)
     return order.width >= current.width - 1 and all(new in (old, None) for new, old in pairs)
-
-
-def under_first_header(
-    found: Iterable[Line], names: Sequence[str], bad: BadRows, unit: str, later: list[int]
-) -> Iterator[Line]:
-    """The rows of logs that were joined end to end. The lines of their headers go to `later`."""
-    words = [name for name in names if name.strip() and not is_number(name)]
-    headers, sought = Headers(names, words), {name.strip().casefold() for name in words}
-    first = order = headers.order([*names])
-    if len(sought) < max(len(words), 2):  # such names can't tell the columns apart
-        sought = set()
-    for record in found:
-        line, cells = record
-        ends = cells and (cells[0].strip().casefold(), cells[-1].strip().casefold())
-        if not sought.isdisjoint(ends) and (new := headers.recognise(cells, order)):
-            order = first if new == first else new
-            later.append(line)
-        elif order is first or not cells:
-            yield record
-        elif (arranged := order.arrange(cells)) is not None:
-            yield Line(line, arranged)
-        else:
-            problem = f"not the {order.width} cells of the header in {unit} {later[-1]}"
-            bad.add(f"{unit} {line}", problem)

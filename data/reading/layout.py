@@ -1,16 +1,22 @@
 """Works out from a table's first lines how it is written: separator, title, header, decimals."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from peergrad.base.errors import InputError
 from peergrad.data import limits
+from peergrad.data.reading import times
+from peergrad.data.reading.cells import Typed
 from peergrad.data.reading.dialect import Line, find_separator, is_number, records, usual_width
-from peergrad.data.reading.rows import Decimal, folded, listed, parse_cell, quoted
+from peergrad.data.reading.rows import PLACEHOLDERS, Decimal, folded, listed, parse_cell, quoted
 
 SAMPLE_CELLS = 20_000  # looked at one by one
+MOST_UNIT_ROWS = 3
+FEWEST_AMOUNTS = 10  # beside typed numbers, fewer texts such as "1,2" are lists or names
 
 _WITH_COMMA = re.compile(r"[^\w,.]{0,3}\d[\d.\s']*,\d+([eE][+-]?\d+)?[^\w,.]{0,2}")
 _THOUSANDS = re.compile(r"\D*[1-9]\d{0,2},\d{3}\D*")
@@ -31,16 +37,22 @@ class Hints:
     names: Sequence[str] = ()  # that a header would hold
     follows: bool = False  # it comes after a training file, whose hints may not all suit it
     lenient: bool = False  # a doubtful first line is a row, to be skipped if it is bad
+    lines: int = 1  # of a whole file, so that one too large is refused unread
+    streamed: bool = False  # lines come a few at a time, so no row goes on over several
+    columns: Sequence[str] = ()  # that a stream's rows are to have
+    used: Collection[str] = ()  # of those, the ones that the agents' model needs
 
 
 @dataclass(frozen=True)
 class Layout:
     separator: str  # " " stands for any run of spaces and tabs; "" if it is not delimited text
-    decimal: Decimal
-    width: int
+    decimal: Decimal | None  # None if the first rows don't show it
+    width: int  # without the empty cells of rows that end in a separator
     first_line: int  # of the rows
     names: list[str] | None
     titles: int  # lines passed over above the header or the rows
+    header_line: int
+    units: int  # rows passed over under the header
 
 
 def sniff(origin: str, lines: Sequence[str], hints: Hints) -> Layout:
@@ -61,8 +73,35 @@ def arrange(origin: str, found: Sequence[Line], hints: Hints, separator: str = "
     body = found[titles + (names is not None) :]
     if not body:
         raise InputError(f"{origin} has a header, but no rows.")
+    units = _unit_rows(body, width) if names else 0
+    body = body[units:]
+    tops = [names or [], *(record.cells for record in body if len(record.cells) == width)]
+    fewest = 1 if names or hints.follows else max(1, len(hints.names))
+    while width > fewest and not any(c[width - 1].strip() for c in tops if c):
+        width -= 1
     decimal = hints.decimal or find_decimal(origin, body)
-    return Layout(separator, decimal, width, body[0].line, names, titles)
+    names = names and names[:width]
+    return Layout(separator, decimal, width, body[0].line, names, titles, found[titles].line, units)
+
+
+def _unit_rows(body: Sequence[Line], width: int) -> int:
+    """How many rows under the header only say more of the columns, as "m/s" and "Avg" do."""
+    below = [cells for _, cells in body[:50] if len(cells) == width and any(map(is_number, cells))]
+    for count, (_, cells) in enumerate(body[:MOST_UNIT_ROWS]):
+        if len(cells) != width or not below or any(map(is_number, cells)):
+            return count
+        columns = zip(map(str.strip, cells), zip(*below, strict=True), strict=True)
+        words = [(word, column) for word, column in columns if _is_word(word)]
+        is_row = any(word in map(str.strip, column) for word, column in words)
+        is_row = is_row or bool(np.isfinite(times.of_words([word for word, _ in words])).any())
+        over_numbers = [word for word, column in words if _are_numbers(column)]
+        if is_row or not set(map(str.casefold, over_numbers)) - PLACEHOLDERS:
+            return count
+    return MOST_UNIT_ROWS
+
+
+def _are_numbers(column: Sequence[str]) -> bool:
+    return 2 * sum(map(is_number, column)) > len(column)
 
 
 def _is_word(cell: str) -> bool:
@@ -100,6 +139,10 @@ def _head(
 def _is_title(found: Sequence[Line], at: int, width: int) -> bool:
     record, under = found[at], found[at + 1 : at + 20]
     fits = len(record.cells) == width
+    if fits and record.cells[0].startswith("#") and width > 1:  # annotations, or else the header
+        plain = next((each for each in under if not "".join(each.cells[:1]).startswith("#")), None)
+        if plain and len(plain.cells) == width and _are_names(plain, found):
+            return True
     if not record.cells or (fits and record.filled > max(1, width / 2)) or width == 1:
         return False
     if not fits and record.cells[0].startswith(("#", "%", "@", "sep=")):
@@ -109,8 +152,18 @@ def _is_title(found: Sequence[Line], at: int, width: int) -> bool:
     # Anything less than a row is a title when a row of names comes under it.
     full = (r for r in under if len(r.cells) == width and r.filled > max(1, width / 2))
     below = next(full, None)
-    names_below = below is not None and not any(map(is_number, below.cells))
-    return names_below and any(map(is_number, found[-1].cells))
+    if below is None or _are_names(below, found):
+        return below is not None
+    if len(record.cells) >= width - 1 or not any(map(_is_word, record.cells)):
+        return False
+    # With no header: a few words, or words among numbers, where a header would have only names.
+    if any(map(is_number, record.cells)):
+        return not any(map(_is_word, below.cells))
+    return 2 * len(record.cells) <= width
+
+
+def _are_names(record: Line, found: Sequence[Line]) -> bool:
+    return not any(map(is_number, record.cells)) and any(map(is_number, found[-1].cells))
 
 
 def _is_header(origin: str, top: Line, rows: Sequence[list[str]], hints: Hints) -> bool:
@@ -128,7 +181,7 @@ def _is_header(origin: str, top: Line, rows: Sequence[list[str]], hints: Hints) 
             return True  # pandas numbers the columns that have no names
     columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
     pairs = list(zip(cells, columns, strict=False))
-    over_numbers = [c for c, below in pairs if c and 2 * sum(map(is_number, below)) > len(below)]
+    over_numbers = [c for c, below in pairs if c and _are_numbers(below)]
     words = [cell for cell in over_numbers if _is_word(cell)]
     recurs = any(folded(cell) in map(folded, below) for cell, below in pairs if _is_word(cell))
     if words and not any(map(is_number, cells)):
@@ -148,11 +201,21 @@ def _is_header(origin: str, top: Line, rows: Sequence[list[str]], hints: Hints) 
     return not (hints.follows or over_numbers or recurs or any(map(is_number, cells)))
 
 
-def find_decimal(origin: str, body: Sequence[Line]) -> Decimal:
-    cells = [(record.line, cell.strip()) for record in body for cell in record.cells]
+def find_decimal(origin: str, body: Sequence[Line]) -> Decimal | None:
+    """None if no number among these rows shows it."""
+    typed = any(Typed in map(type, record.cells) for record in body[:100])
+    cells = [
+        (line, cell.strip())
+        for line, row in body
+        if "." in (whole := "".join(row)) or "," in whole
+        for cell in row
+        if type(cell) is not Typed
+    ]
     commas = [(line, cell) for line, cell in cells if "," in cell and _WITH_COMMA.fullmatch(cell)]
-    if not commas:
+    if typed and len({cell for _, cell in commas}) < FEWEST_AMOUNTS:
         return "."
+    if not commas:
+        return "." if any(map(is_number, {cell for _, cell in cells if "." in cell})) else None
     certain = sum(not _THOUSANDS.fullmatch(cell) for _, cell in commas)
     points = sum(
         bool(_WITH_POINT.fullmatch(cell)) and isinstance(parse_cell(cell, ","), str)

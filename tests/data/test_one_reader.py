@@ -17,8 +17,7 @@ from peergrad.data.encoding.statistics import summarize
 from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.loading import read_file
 from peergrad.data.section import DataSection
-from peergrad.data.streams import parser_for
-from peergrad.data.streams.base import Names
+from peergrad.data.streams import Names, parser_for
 
 SECTION = DataSection(source="private")
 WORDS = ["pump", "New York", "Zürich", "a,b", "x;y", 'say "hi"', "it's", "温度", "p|q", "50 Hz"]

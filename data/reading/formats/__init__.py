@@ -10,6 +10,7 @@ from peergrad.data.reading.layout import Hints
 from peergrad.data.reading.rows import Rows
 
 FORMATS = subclasses_in(__name__, DataFormat)  # type: ignore[type-abstract]
+BY_RANK = sorted((kind() for kind in FORMATS.values()), key=lambda each: each.rank)
 
 
 def read_rows(path: Path, hints: Hints, name: str | None = None) -> Rows:
@@ -25,8 +26,7 @@ def read_rows(path: Path, hints: Hints, name: str | None = None) -> Rows:
 
 
 def _recognised(file: DataFile) -> DataFormat:
-    formats = sorted((kind() for kind in FORMATS.values()), key=lambda each: each.rank)
-    if found := next((each for each in formats if each.rank < 2 and each.recognises(file)), None):
+    if found := next((each for each in BY_RANK if each.rank < 2 and each.recognises(file)), None):
         return found
     refuse_unread(file)
-    return next(each for each in formats if each.rank >= 2 and each.recognises(file))
+    return next(each for each in BY_RANK if each.rank >= 2 and each.recognises(file))

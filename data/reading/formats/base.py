@@ -2,16 +2,18 @@
 
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from peergrad.data import limits
 from peergrad.data.reading import files
 from peergrad.data.reading.cells import BadRows
 from peergrad.data.reading.dialect import sample
 from peergrad.data.reading.layout import Hints
+from peergrad.data.reading.records import ended
 from peergrad.data.reading.rows import Rows
 
 HEAD_BYTES = 2**16
@@ -90,3 +92,52 @@ class DataFormat(ABC):
 
     @abstractmethod
     def read(self, file: DataFile) -> Rows: ...
+
+
+class TextReader(Protocol):
+    @property
+    def heading(self) -> list[str]:
+        """The lines that a new reader must see, to go on from here."""
+
+    @property
+    def absent(self) -> list[str]:
+        """The model's columns that the latest header lacks. They count as missing."""
+
+    def read(self, lines: Iterable[str], bad: BadRows) -> Rows:
+        """The good rows among the next lines. Places in messages count from the first of these."""
+
+
+class TextFormat(DataFormat):
+    """A format with a row on each line, which a stream may have. A file is a stream that ends."""
+
+    @abstractmethod
+    def suits(self, lines: Sequence[str]) -> bool:
+        """By the first lines."""
+
+    @abstractmethod
+    def reader(self, origin: str, lines: Sequence[str], hints: Hints) -> TextReader:
+        """For text that starts with these lines, which it is then given like the rest."""
+
+    def recognises(self, file: DataFile) -> bool:
+        return self.suits(file.first_lines)
+
+    def read(self, file: DataFile) -> Rows:
+        hints = replace(file.hints, lines=file.line_count)
+        reader = self.reader(file.origin, file.first_lines, hints)
+        return ended(reader.read(file.lines(), file.bad_rows), file.bad_rows)
+
+
+class Preamble:
+    """The lines above the first row. The `repeated` ones come again when a log is rotated."""
+
+    def __init__(self, lines: Sequence[str], repeated: Collection[str]) -> None:
+        self._ahead, self._repeated = [*reversed(lines)], set(repeated)
+
+    def blanked(self, lines: Iterable[str]) -> Iterator[str]:
+        """With those lines empty, so that the others keep their numbers."""
+        for line in lines:
+            if self._ahead and self._ahead.pop() == line:
+                yield ""
+                continue
+            self._ahead.clear()
+            yield "" if self._repeated and line in self._repeated else line

@@ -5,17 +5,17 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from peergrad.base.errors import InputError
 from peergrad.base.notes import note
 from peergrad.base.text import printable
 from peergrad.data import limits
+from peergrad.data.reading.cells import Typed
 from peergrad.data.reading.dialect import SAMPLE_LINES, Line
 from peergrad.data.reading.formats.base import DataFile, DataFormat
-from peergrad.data.reading.formats.table import read_records
-from peergrad.data.reading.layout import arrange
+from peergrad.data.reading.records import read_records
 from peergrad.data.reading.rows import Rows, folded, listed, quoted
 
 MAX_SHEET_ROWS = 2**20  # as in Excel
@@ -88,9 +88,9 @@ def _read_book(file: DataFile, book: Any) -> Rows:
     def padded(record: Line) -> Line:
         return Line(record.line, (record.cells + [""] * (width - len(record.cells)))[margin:])
 
-    layout = arrange(file.origin, [*map(padded, start)], file.hints, "")
-    rest = (padded(r) for part in (start, found) for r in part if r.line >= layout.first_line)
-    rows = read_records(file.origin, rest, layout, file.bad_rows, "row")
+    rows = read_records(
+        file.origin, map(padded, chain(start, found)), file.hints, file.bad_rows, "row"
+    )
     if len(book.worksheets) == 1 or file.hints.sheet is not None:
         return rows
     text = (
@@ -136,4 +136,5 @@ def _records(origin: str, sheet: Any, skip: int) -> Iterator[Line]:
 
 
 def _text(value: object) -> str:
-    return str(value.total_seconds() if isinstance(value, timedelta) else value).strip()
+    value = value.total_seconds() if isinstance(value, timedelta) else value
+    return Typed(value) if type(value) in (int, float) else str(value).strip()
