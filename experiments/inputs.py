@@ -7,6 +7,7 @@ from pathlib import Path
 
 from peergrad.base.errors import InputError
 from peergrad.base.files import replacing, writing
+from peergrad.base.version import VERSION
 from peergrad.data.encoding import Encoding
 from peergrad.data.section import MEMORY
 from peergrad.graphs.network import Name, Network
@@ -14,7 +15,7 @@ from peergrad.learning.model import Model
 from peergrad.learning.plugins import Plugin
 from peergrad.results.folder import FORMAT, RunFolder
 from peergrad.results.saved_model import describe_model
-from peergrad.scenario.digests import change_in_files, describe, first_change, input_digests
+from peergrad.scenario.digests import describe, first_change, input_digests
 from peergrad.scenario.prepare import Experiment
 
 INPUTS = "inputs"
@@ -37,27 +38,21 @@ def keep_inputs(experiment: Experiment, folder: RunFolder) -> None:
         name = _keep(folder, "graph.graphml", _graphml(experiment.graph.network(scenario.seed, 0)))
         tables["graph"] = scenario.graph.model_copy(update={"file": name})
     folder.write_text(folder.scenario, scenario.model_copy(update=tables).to_toml())
-    _keep_digests(experiment, folder)
+    keep_digests(experiment, folder)
 
 
 def check_same_inputs(experiment: Experiment, folder: RunFolder) -> None:
     """Refuse to go on with other data or another graph: the results would be a mixture."""
-    if kept := folder.read_json(folder.digests):
-        changed = first_change(kept, input_digests(experiment))
-    else:
-        network, model = folder.read_json(folder.network), folder.read_json(folder.model)
-        changed = change_in_files(experiment, network, model)
-    if changed:
+    if changed := first_change(folder.read_json(folder.digests) or {}, input_digests(experiment)):
         raise InputError(
             f"Cannot resume {folder.path}: {describe(changed, experiment.scenario)} have changed "
             "since it began.\nGive it the same ones again, or start a new run."
         )
-    if not kept:
-        _keep_digests(experiment, folder)
 
 
-def _keep_digests(experiment: Experiment, folder: RunFolder) -> None:
-    folder.write_json(folder.digests, {"format": FORMAT} | input_digests(experiment))
+def keep_digests(experiment: Experiment, folder: RunFolder) -> None:
+    stamp = {"format": FORMAT, "version": VERSION}
+    folder.write_json(folder.digests, stamp | input_digests(experiment))
 
 
 def keep_model(experiment: Experiment, folder: RunFolder) -> None:

@@ -22,6 +22,7 @@ from peergrad.experiments.carrying_on import (
 )
 from peergrad.experiments.engines import Engines, TrialResults
 from peergrad.experiments.inputs import check_same_inputs, keep_inputs, keep_model
+from peergrad.experiments.migration import migrate_run
 from peergrad.results.averaging import summarize
 from peergrad.results.folder import RunFolder, strict
 from peergrad.results.scoring import Score, Scorer
@@ -66,11 +67,8 @@ class Run:
     ) -> None:
         self.experiment, self.folder, self.handle = experiment, folder, RunHandle()
         self.first_trial = experiment.trial(0)
-        self._resume, self._make_supervisors, self._prometheus = (
-            resume,
-            make_supervisors,
-            prometheus,
-        )
+        self._resume, self._prometheus = resume, prometheus
+        self._make_supervisors = make_supervisors
         self.events = EventLog(folder, started_at or time.monotonic())
         self._keeps_state = keeps_last_state(experiment.scenario, self.first_trial)
         self.scorer, self._cores = Scorer(self.first_trial, folder), cores or machine.cores()
@@ -88,6 +86,7 @@ class Run:
                 self._supervisors.check(trial)
             held.enter_context(folder.locked())
             if self._resume:
+                migrate_run(self.experiment, folder)
                 check_same_inputs(self.experiment, folder)
                 carry_on(folder, self.experiment.scenario)
             else:

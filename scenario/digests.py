@@ -71,18 +71,6 @@ def first_change(before: Mapping[str, str], now: Mapping[str, str]) -> str | Non
     return next((name for name in now if before.get(name, now[name]) != now[name]), None)
 
 
-def change_in_files(experiment: Experiment, network: Any, model: Any) -> str | None:
-    """For a run that has no digests: what the content of network.json and model.json can show."""
-    encoding = experiment.dataset.encoding
-    if model and encoding and not _agrees(model["encoding"], encoding.to_json()):
-        return "rows"
-    own = experiment.graph.network(experiment.scenario.seed, 0)
-    same = network and [*map(str, network["names"])] == [*map(str, own.names)]
-    if network and not (same and network["edges"] == own.pairs.tolist()):
-        return "graph"
-    return None
-
-
 def describe(name: str, scenario: Scenario) -> str:
     """An input in words, with where it comes from."""
     data, graph = scenario.data, scenario.graph
@@ -115,14 +103,3 @@ def _array_digest(array: NDArray[Any]) -> str:
     for start in range(0, len(array), step):
         hashed.update(np.ascontiguousarray(array[start : start + step] + 0.0, "<f8").data)
     return hashed.hexdigest()
-
-
-def _agrees(stored: Any, now: Any) -> bool:
-    """In all that was stored: a later release may record more."""
-    if isinstance(stored, dict) and isinstance(now, dict):
-        return all(_agrees(value, now.get(key)) for key, value in stored.items())
-    if isinstance(stored, list) and isinstance(now, list):
-        return len(stored) == len(now) and all(map(_agrees, stored, now))
-    if isinstance(stored, float) and isinstance(now, float):
-        return math.isclose(stored, now, rel_tol=1e-9)
-    return bool(stored == now)

@@ -5,8 +5,8 @@
 
 Never run it with later code: the files stand for what users have on their disks. They are as the
 release left them, except that logs are dropped, and that paths, ports and the host's
-name are placeholders. The keys guard nothing. `expected/` holds what the release itself made of
-each unfinished thing when it carried on.
+name are placeholders. The keys guard nothing. `expected/` holds what the release itself predicted,
+and its estimates for a run that was killed between two trials.
 """
 
 import json
@@ -25,8 +25,6 @@ import numpy as np
 import psutil
 import typer
 from placeholders import ADDRESSES, FOLDER, free_addresses, substitute
-
-from peergrad.experiments.cli import app
 
 STORED = Path(__file__).absolute().with_name("stored")
 PEERGRAD = str(Path(sys.executable).with_name("peergrad"))
@@ -109,18 +107,15 @@ def put_back(name):
     Path("aside").rename(name)
 
 
-def expect(name, folder):
-    shutil.copy(f"{folder}/estimates.npz", f"expected/{name}.npz")
-
-
 def make_killed(name):
     saved = "trial-0.npz" if name == "trials" else "trial-0-round-40.npz"
     with started(f"run {name}.toml --out {name}"):
         wait_until(Path(name, "checkpoints", saved).exists)
     assert not Path(name, "summary.json").exists()
-    with put_back(name):
-        peergrad(f"run --resume {name}")
-        expect(name, name)
+    if name == "trials":
+        with put_back(name):
+            peergrad(f"run --resume {name}")
+            shutil.copy(f"{name}/estimates.npz", f"expected/{name}.npz")
 
 
 def make_interrupted():
@@ -135,10 +130,6 @@ def make_sweep():
     with started("sweep sweep.toml --vary seed=1..3 --set trials=2 --jobs 1 --out sweep"):
         wait_until(Path("sweep/cells/0001/events.jsonl").exists)
     assert not Path("sweep/cells/0002").exists()
-    with put_back("sweep"):
-        peergrad("sweep --resume sweep")
-        for cell in range(3):
-            expect(f"sweep-{cell}", f"sweep/cells/{cell:04}")
 
 
 def make_fleet(name, addresses):
@@ -154,13 +145,9 @@ def make_fleet(name, addresses):
         wait_until(lambda: all(Path(name, k, "model/estimates.npz").exists() for k in "01"))
         time.sleep(0.2)  # an agent saves its state just after its model
     assert not Path(name, "run/summary.json").exists()
-    with put_back(name), started(*lines) as processes:
-        assert [process.wait() for process in processes] == [0] * 4
-        expect(name, f"{name}/run")
-        shutil.copy(f"{name}/run/summary.json", f"expected/{name}.json")
 
 
-def record_commands():
+def record_commands(app):
     def flags(command):
         options = (each for each in command.params if each.param_type_name == "option")
         return sorted(flag for each in options for flag in (*each.opts, *each.secondary_opts))
@@ -180,7 +167,7 @@ def make_portable(folder, addresses):
         if path.suffix == ".npz":
             with np.load(path) as arrays:
                 content = f"{arrays.get('meta')} ".encode() + bytes(arrays.get("packed", b""))
-        for word in (*pieces, sys.prefix, os.uname().nodename):
+        for word in (str(folder), sys.prefix, os.uname().nodename):
             assert not re.search(rf"(?<!\w){re.escape(word)}\b".encode(), content), (path, word)
 
 
@@ -205,7 +192,6 @@ def main():
         peergrad(f"keys shared.toml --coordinator {addresses[0]}")
         for name in FLEETS:
             make_fleet(name, addresses)
-        record_commands()
         make_portable(Path.cwd(), addresses)
         shutil.rmtree(STORED, ignore_errors=True)
         shutil.copytree(Path.cwd(), STORED)

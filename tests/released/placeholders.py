@@ -1,5 +1,6 @@
 """Changing the paths, host names and ports in stored files, with no code of peergrad's."""
 
+import shutil
 import socket
 import struct
 from contextlib import ExitStack
@@ -16,6 +17,15 @@ def free_addresses():
     with ExitStack() as held:
         servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in ADDRESSES]
         return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+
+
+def unpack(stored, folder):
+    """A copy to work in, with ports that are free now."""
+    shutil.copytree(stored, folder, dirs_exist_ok=True)
+    addresses = dict(zip(ADDRESSES, free_addresses(), strict=True))
+    substitute(folder, {FOLDER: str(folder)} | addresses)
+    for key in folder.glob("*keys/*.key"):
+        key.chmod(0o600)  # git doesn't keep this
 
 
 def substitute(folder, pieces, whole=None):

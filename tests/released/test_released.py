@@ -5,7 +5,6 @@ Only the command and `peergrad.api` are used, so these tests hold whatever moves
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -13,25 +12,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from released.placeholders import ADDRESSES, FOLDER, free_addresses, substitute
+from released.placeholders import unpack
 from running import PEERGRAD, estimates, events, peergrad_here, summary
 from services.processes import Services
 
-from peergrad.api import InputError, open_run, run
+from peergrad.api import open_run, run
 
 HERE = Path(__file__).parent
 STORED = HERE / "stored"
-COMMANDS = json.loads((STORED / "commands.json").read_text())
+COMMANDS = json.loads((HERE / "stored_55c6467/commands.json").read_text())
 
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
-    """Work in a copy, with ports that are free now."""
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    addresses = dict(zip(ADDRESSES, free_addresses(), strict=True))
-    substitute(tmp_path, {FOLDER: str(tmp_path)} | addresses)
-    for key in tmp_path.glob("keys/*.key"):
-        key.chmod(0o600)  # git doesn't keep this
+    unpack(STORED, tmp_path)
     monkeypatch.chdir(tmp_path)
 
 
@@ -108,11 +102,13 @@ def test_a_stopped_run_with_faults_or_in_async_mode_resumes(name):
     assert result.summary["train"]["accuracy"] > 0.9
 
 
-def test_an_interrupted_run_refuses_other_rows():
+def test_an_interrupted_run_never_mixes_in_other_rows():
     with Path("heat.csv").open("a") as file:
         file.write("1,2,3\n")
-    with pytest.raises(InputError, match=r"heat\.csv"):
-        run(resume="interrupted", quiet=True)
+    run(resume="interrupted", quiet=True)
+    assert not events("interrupted", "resumed-run")
+    (earlier,) = Path("interrupted/earlier").iterdir()
+    assert open_run(earlier).summary["status"] == "interrupted"
 
 
 @pytest.mark.parametrize(
@@ -154,6 +150,7 @@ def test_a_killed_fleet_carries_on_with_its_keys_and_state(name):
 
 
 def test_a_killed_fleet_can_then_grow():
+    succeeds("keys", "--upgrade")
     with Services(Path()) as services:
         services.start("coordinator", "private.toml", "--state", "private/coordinator").wait_for(
             "listening"

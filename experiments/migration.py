@@ -1,0 +1,51 @@
+"""Making a run folder of an earlier release one that this release goes on with."""
+
+import math
+import shutil
+from typing import Any
+
+from peergrad.base.files import writing
+from peergrad.base.version import VERSION
+from peergrad.experiments.carrying_on import drop_checkpoints
+from peergrad.experiments.inputs import keep_digests
+from peergrad.results.folder import RunFolder
+from peergrad.scenario.digests import first_change, input_digests
+from peergrad.scenario.prepare import Experiment
+
+
+def migrate_run(experiment: Experiment, folder: RunFolder) -> None:
+    """A later release may read the same file better, and the old weights then fit other features.
+
+    Such a run starts again from round 0, and all that it had is kept in earlier/.
+    """
+    digests = folder.read_json(folder.digests) or {}
+    if digests.get("version") == VERSION:
+        return
+    if first_change(digests, input_digests(experiment)) or _differs(experiment, folder):
+        with writing(folder.path):
+            earlier = folder.path / "earlier" / f"before-{VERSION}"
+            others = shutil.ignore_patterns("earlier", ".*")
+            shutil.copytree(folder.path, earlier, ignore=others, dirs_exist_ok=True)
+            folder.summary.unlink(missing_ok=True)
+            drop_checkpoints(folder, but_round=None)
+    keep_digests(experiment, folder)
+
+
+def _differs(experiment: Experiment, folder: RunFolder) -> bool:
+    """By what network.json and model.json can show, since the first release kept no digests."""
+    network, model = folder.read_json(folder.network), folder.read_json(folder.model)
+    encoding, own = experiment.dataset.encoding, experiment.trial(0).network
+    if model and encoding and not _agrees(model["encoding"]["parts"], encoding.to_json()["parts"]):
+        return True
+    return network is not None and network["edges"] != own.pairs.tolist()
+
+
+def _agrees(stored: Any, now: Any) -> bool:
+    """In all that was stored: a later release may record more."""
+    if isinstance(stored, dict) and isinstance(now, dict):
+        return all(_agrees(value, now.get(key)) for key, value in stored.items())
+    if isinstance(stored, list) and isinstance(now, list):
+        return len(stored) == len(now) and all(map(_agrees, stored, now))
+    if isinstance(stored, float) and isinstance(now, float):
+        return math.isclose(stored, now, rel_tol=1e-9)
+    return bool(stored == now)
