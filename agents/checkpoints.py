@@ -15,7 +15,6 @@ import numpy as np
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.files import lock, private_folder, replacing
 from peergrad.protocol.membership import KEEP_STATE
-from peergrad.protocol.messages import Snapshot
 from peergrad.protocol.packing import MalformedError, pack, unpack
 
 FORMAT = 1
@@ -45,23 +44,6 @@ def load(path: Path, newest: int = FORMAT) -> tuple[dict[str, Any], Arrays]:
     if newer:
         raise InputError(f"{path} was written by a newer peergrad. Upgrade to read it.")
     return meta, arrays
-
-
-def snapshots_in(arrays: Arrays) -> dict[int, Snapshot]:
-    """Those of a run's checkpoint in format 1."""
-    by_node: dict[int, Arrays] = {}
-    for key, value in arrays.items():
-        node, _, name = key.partition("/")
-        if node.isdecimal():
-            by_node.setdefault(int(node), {})[name] = value
-    return {node: _snapshot(node, own) for node, own in by_node.items()}
-
-
-def _snapshot(node: int, own: Arrays) -> Snapshot:
-    incarnation, round_, steps = own.pop("counts").tolist()
-    seconds, peers = float(own.pop("seconds")), own.pop("peers")
-    step_counts = own.pop("tally", None)
-    return Snapshot(node, incarnation, round_, steps, seconds, peers, step_counts, own)
 
 
 class StateFolder:

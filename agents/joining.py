@@ -4,6 +4,7 @@ from peergrad.agents.neighbours import Neighbours
 from peergrad.agents.peer import Peer
 from peergrad.agents.schedules import Schedule
 from peergrad.agents.spec import AgentSpec
+from peergrad.agents.times import FELLOW_JOINER_S
 from peergrad.agents.timing import Pacing
 
 
@@ -31,7 +32,7 @@ class Joining:
         if offer and (self._has_no_state or offer.round > schedule.round + schedule.lag):
             schedule.start_from(offer)
             return offer.seconds
-        if self._looked_at - self._born_at < spec.start_patience_s and not self._has_heard_all:
+        if self._looked_at - self._born_at < self._patience_s and not self._has_heard_all:
             return None
         if spec.snapshot or not spec.restarted_at:
             return spec.snapshot.seconds if spec.snapshot else 0.0
@@ -39,6 +40,14 @@ class Joining:
         pacing.skip_until(max(round_, neighbours.seen_idle), seconds)
         schedule.start_at(round_ - bool(spec.stages))  # the others wait for a newcomer's first
         return seconds + now - self._born_at
+
+    @property
+    def _patience_s(self) -> float:
+        """Among liars it needs several offers, so nodes that restart together await each other."""
+        spec, answered = self._spec, all(peer.knows_me for peer in self._neighbours.peers)
+        if answered and spec.config.algorithm.tolerated_liars:
+            return min(spec.start_patience_s, FELLOW_JOINER_S)
+        return spec.start_patience_s
 
     @property
     def _has_heard_all(self) -> bool:

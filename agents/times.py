@@ -16,6 +16,7 @@ STALL_MEMORY_S = 2 * LONGEST_SILENCE_S
 START_S = 10 * SILENCE_S  # for a neighbour that doesn't answer at the start
 NEW_LINK_S = 4 * SILENCE_S  # for the far end of a new link, which another fault may keep away
 UNANSWERED_S = SILENCE_S / 2  # after which a newcomer also asks its later neighbours
+FELLOW_JOINER_S = SILENCE_S / 2  # for a neighbour that is joining too, and may soon have an offer
 FAREWELL_S = SILENCE_S / 10  # between two hellos to a former neighbour
 GREET_S = 10 * GRAIN_S  # between two hellos on a new link
 FIRST_RETRY_S = 5 * GRAIN_S

@@ -269,12 +269,16 @@ class CoordinatorClient:
 
 def trouble(coordinator: Address, finding: str, keyed: bool) -> str:
     """Why the coordinator gave no answer, from what a probe found, and the fix."""
-    if finding == OPEN:
-        ours = "this key" if keyed else "a connection without a key"
+    if finding == OPEN and keyed:
         return (
-            f"Something listens at {coordinator}, but it does not accept {ours}.\n"
-            "Give every process its --keys from the same `peergrad keys`, and check the port. "
-            "A key that was retired or replaced is refused too."
+            f"Something listens at {coordinator}, but it does not accept this key.\n"
+            "Give every process its --keys from the same `peergrad keys`, and check the port."
+        )
+    if finding == OPEN:
+        return (
+            f"Something listens at {coordinator}, but it does not let this user in.\n"
+            "With no keys, one user starts every process, and all or none have --no-encrypt. "
+            "If the fleet has keys, name them with --keys."
         )
     fix = "Start it, or" if finding == REFUSED else "Check the address, and"
     return (
