@@ -38,7 +38,7 @@ def examine(seed: int, folder: Path, algorithm: str | None = None) -> tuple[list
     scenario = scenario_from(random_scenario(seed, folder))
     scenario = scenario.with_values({"algorithm.name": algorithm})
     summary = summary_of(scenario)
-    plain = summary_of(scenario.with_values({"algorithm.name": "diffusion"}))
+    plain = summary_of(scenario.with_values({"algorithm.name": "diffusion", "baselines": False}))
     risks = summary["excess_risk"] | {"diffusion": plain["excess_risk"]["mean"]}
     behind_db = {
         rival: 10 * math.log10(max(risks["mean"] or math.inf, 1e-300) / (risks[rival] or math.inf))
