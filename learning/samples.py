@@ -12,7 +12,6 @@ import numpy as np
 
 from peergrad.base.arrays import Array, Ints, Matrix
 from peergrad.base.records import record
-from peergrad.learning.many_streams import generators
 from peergrad.learning.model import Samples
 from peergrad.learning.randomness import Purpose, generator
 
@@ -225,11 +224,10 @@ class Feed:
 
 
 def _drawn(feeds: Sequence[Feed], number: int) -> Samples:
-    """That block of each of some feeds, which share a generated source and a seed."""
+    """That block of each of some feeds, which share a generated source."""
     source, length = feeds[0].source, feeds[0].block_length
     assert not isinstance(source, Table)
-    places = [(feed.trial, feed.node, number) for feed in feeds]
-    rngs = generators(feeds[0].seed, Purpose.SAMPLES, places)
+    rngs = (generator(own.seed, own.trial, Purpose.SAMPLES, own.node, number) for own in feeds)
     features, targets = source.draw_each(rngs, [feed.node for feed in feeds], length)
     if source.drift:
         indices = np.arange(number * length, (number + 1) * length, dtype=np.float64)

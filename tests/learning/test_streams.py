@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 from peergrad.learning.randomness import Purpose, generator
-from peergrad.learning.samples import Feed, GaussianClasses, LinearSignal, Partition, Table
+from peergrad.learning.samples import Feed, GaussianClasses, LinearSignal, Partition, Stream, Table
 
 TABLE = Table(np.arange(2000.0).reshape(1000, 2), np.arange(1000.0))
 SOURCES = [GaussianClasses(3, 1.0, drift=0.01), GaussianClasses(5000, 1.0), LinearSignal(), TABLE]
@@ -86,3 +86,24 @@ def test_shares_make_all_rows_count_alike():
     even, uneven = np.array_split(np.arange(10), 3), np.split(np.arange(12), [2, 4])
     assert Partition(TABLE, 1, 0, 3, even).shares.tolist() == [1, 1, 1]
     assert Partition(TABLE, 1, 0, 3, uneven).shares.tolist() == [0.5, 0.5, 2]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        GaussianClasses(200, 1.5),
+        GaussianClasses(3, 1.0, offset=2.0, positive_nodes=2, drift=0.01),
+        LinearSignal(drift=0.01),
+        LinearSignal(regressors="poster"),
+    ],
+)
+@pytest.mark.parametrize(("batch", "window"), [(1, 1), (5, 3)])
+def test_a_stream_of_many_nodes_holds_each_one_s_samples(source, batch, window):
+    feeds = [Feed(source, 7, trial, node) for trial in range(9) for node in range(5)]
+    stream = Stream(feeds, batch, window)
+    for step in (0, 1, 12, 13, 100, 30):  # across blocks, and into the middle of one
+        features, targets = stream.step(step)
+        for place, feed in enumerate(feeds):
+            own = feed.take(max(step + 1 - window, 0) * batch, (step + 1) * batch)
+            assert np.array_equal(features[place], own.features.reshape(-1, source.dim))
+            assert np.array_equal(targets[place], own.targets.ravel())
