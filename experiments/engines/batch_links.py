@@ -36,7 +36,7 @@ class BatchLinks(Links):
         self._starts = self.near.searchsorted(np.arange(nodes * len(trials) + 1))
         entries = (np.ones(len(weight)), np.arange(len(weight)), self._starts)
         self._sum = csr_array(entries, shape=(nodes * len(trials), len(weight)))
-        self._weighted_sum = self._sum.copy()
+        self._weighted_sum, self._narrow_sum = self._sum.copy(), self._sum.astype(np.float32)
         position = Position(
             nodes,
             np.tile(np.arange(nodes), len(trials)),
@@ -61,7 +61,7 @@ class BatchLinks(Links):
     def total(self, values: Any) -> Array:
         if np.ndim(values) != 2:
             values = self._on_each(values)
-        return np.asarray(self._sum @ values)
+        return np.asarray((self._narrow_sum if values.dtype == np.float32 else self._sum) @ values)
 
     def _weighted_total(self, values: Array) -> Array:
         return np.asarray(self._weighted_sum @ values)

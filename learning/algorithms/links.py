@@ -85,12 +85,14 @@ class Links(SimpleNamespace):
         """The sum over each node's links."""
         if type(values) is not np.ndarray or values.ndim != 2:
             values = self._on_each(values)
-        return like(values, self._ones).dot(values)  # type: ignore[no-any-return]
+        if values.dtype is _FLOAT32:  # link by link, so that all engines round alike
+            return values.sum(axis=0)  # type: ignore[no-any-return]
+        return self._ones.dot(values)  # type: ignore[no-any-return]
 
     def mix(self, own: Any, theirs: Any, heard: Any) -> Array:
         """The weighted mean of a node's value and its neighbours'. It keeps an unheard weight."""
-        if heard is np.True_ and type(theirs) is np.ndarray and theirs.ndim == 2:
-            return self._weighted_total(theirs) + like(theirs, self._own_weight) * own  # type: ignore[no-any-return]
+        if heard is np.True_ and np.ndim(theirs) == 2 and theirs.dtype is not _FLOAT32:
+            return self._weighted_total(theirs) + self._own_weight * own  # type: ignore[no-any-return]
         weight = self.weight * heard
         kept = like(own, 1.0 - self.total(weight))
         return kept * own + self.total(like(theirs, weight) * theirs)  # type: ignore[no-any-return]
@@ -137,7 +139,7 @@ class Links(SimpleNamespace):
         return [np.arange(len(self._ones))[None]]
 
     def _weighted_total(self, values: Array) -> Array:
-        return like(values, self._weight_row).dot(values)  # type: ignore[no-any-return]
+        return self._weight_row.dot(values)  # type: ignore[no-any-return]
 
     def _switch(self, exchange: int) -> None:
         """Take the links that are on in this exchange."""

@@ -49,6 +49,16 @@ def test_float32_follows_float64_with_half_the_bytes(name):
     assert simulated.traffic["bytes"] == batch.traffic["bytes"] < 0.51 * exact.traffic["bytes"]
 
 
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_the_engines_round_a_network_alike(name):
+    """Else a compressed message would soon keep other weights, and the runs would part."""
+    keys = {"data__source": "wine", "data__dim": None, "data__offset": None, "model__loss": None}
+    keys |= {"data__split": "dirichlet", "data__batch_size": 3, "algorithm__momentum": 0.9}
+    keys |= {"graph__kind": "star", "graph__nodes": 5, "algorithm__name": name, "baselines": False}
+    trial = small_trial(LOSS | {"start": 10}, {"kind": "delay", "max": 2}, **NETWORK | keys)
+    np.testing.assert_allclose(simulate(trial)[0].estimates, batched(trial).estimates, 0, 1e-9)
+
+
 def test_running_sums_are_refused_in_float32():
     with pytest.raises(InputError, match="push-sum loses small terms in float32"):
         small_trial(algorithm__name="push-sum", model__precision="float32")
