@@ -49,6 +49,9 @@ peergrad run table.toml --nodes 4 --rounds 600 --headless --out table
 peergrad report table
 test -s table/report.html
 
+peergrad export table
+test -s model.onnx
+
 peergrad predict table table.csv --out predictions.csv
 right="$(paste -d, predictions.csv table.csv | tr -d '\r' | awk -F, '$2 == $NF' | wc -l)"
 echo "$right of 2000 predictions are right."

@@ -5,8 +5,8 @@ import io
 import pickle
 import sys
 from copy import deepcopy
+from hashlib import sha256
 from pathlib import Path
-from tempfile import mkdtemp
 from types import FunctionType
 from typing import Any, Protocol
 
@@ -55,8 +55,10 @@ def model_name(model: Any, writer: SourceWriter, folder: Path) -> str:
             "model.kind takes a name, a subclass of peergrad.api.Model, a torch module, or a "
             f"function that returns one; not {model!r}."
         )
-    path = Path(mkdtemp(dir=folder), "given_model")  # a comparison may hold several
-    path.with_suffix(".py").write_text(writer.source() + rest, encoding="utf-8")
+    source = (writer.source() + rest).encode()
+    path = folder / sha256(source).hexdigest()[:10] / "given_model"  # a comparison may hold several
+    path.parent.mkdir(exist_ok=True)
+    path.with_suffix(".py").write_bytes(source)
     return f"{path}:{name}"
 
 

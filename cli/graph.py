@@ -13,7 +13,6 @@ from peergrad.base.text import printable, shown, suggestion
 
 if TYPE_CHECKING:
     from peergrad.graphs.network import Network
-    from peergrad.scenario.graph import GraphSection
 
 REPORT_FORMAT = 1
 _UNKNOWN = "not found: the graph is too large for how slowly it mixes"
@@ -47,16 +46,17 @@ def graph(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show a graph's size, degrees, second eigenvalue and predicted gain."""
+    from peergrad.scenario import Scenario
     from peergrad.scenario.graph import load_graph
+    from peergrad.scenario.keys import validated
 
     options = {"nodes": nodes, "p": p, "degree": degree, "radius": radius, "weights": weights}
     options |= {"format": format, "largest_component": largest_component or None}
     options |= {"directed": directed or None, "schedule": schedule}
     try:
         keys, own_seed = _keys_and_seed(source)
-        section = _section(
-            keys | {key: value for key, value in options.items() if value is not None}
-        )
+        keys |= {key: value for key, value in options.items() if value is not None}
+        section = validated(Scenario, {"graph": keys}).graph
         loaded = load_graph(section)
     except InputError as error:
         raise InputError(_in_options(str(error), source)) from None
@@ -87,19 +87,6 @@ def _keys_and_seed(source: str) -> tuple[dict[str, Any], int]:
             f"{shown(source)} is neither a file nor a kind of graph. {suggestion(source, kinds)}"
         )
     return {"file": source}, 1
-
-
-def _section(keys: dict[str, Any]) -> "GraphSection":
-    from pydantic import ValidationError
-
-    from peergrad.scenario.graph import GraphSection
-
-    try:
-        return GraphSection(**keys)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"graph.{first['loc'][0]}: {cause}." if first["loc"] else cause) from None
 
 
 def _in_options(message: str, source: str) -> str:

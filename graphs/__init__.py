@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-#: Of a file. The readers are loaded only when there is one.
+#: Of a file. The readers need libraries that the small install lacks.
 Format = Literal[
     "edges", "adjlist", "adjacency", "positions",
     "graphml", "gexf", "gml", "pajek", "dot", "json", "mtx", "mat",

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.base.errors import InputError
 from peergrad.base.records import record
-from peergrad.base.text import counted
+from peergrad.base.text import counted, listed, nearest
 from peergrad.learning.mixing import Mixing
 
 Name = int | str
@@ -133,18 +132,8 @@ class Network:
         return slice(int(self.starts[node]), int(self.starts[node + 1]))
 
     def number(self, name: Name) -> int:
-        """Find a node by its name or, where nodes are named by words, by its position."""
-        text = str(name)
-        if text in self._numbers:
-            return self._numbers[text]
-        if isinstance(self.names[0], str) and text.isdecimal() and int(text) < self.nodes:
-            return int(text)
-        near = get_close_matches(text, self._numbers, n=1) if not text.isdecimal() else []
-        hint = f"did you mean {near[0]!r}?" if near else f"the nodes run from {self._ends()}"
-        raise InputError(f"there is no node {name!r}; {hint}")
-
-    def _ends(self) -> str:
-        return f"{self.names[0]!r} to {self.names[-1]!r}"
+        found = self._numbers.get(str(name))
+        return node_number(self.names, name) if found is None else found
 
 
 @dataclass(frozen=True)
@@ -227,6 +216,20 @@ class Topology:
         )
 
 
+def node_number(names: Sequence[Name], name: Name) -> int:
+    """Find a node by its name or, where nodes are named by words, by its position."""
+    text, texts = str(name), [*map(str, names)]
+    if text in texts:
+        return texts.index(text)
+    if isinstance(names[0], str) and text.isdecimal() and int(text) < len(names):
+        return int(text)
+    near = None if text.isdecimal() else nearest(text, texts)
+    hint = (
+        f"did you mean {near!r}?" if near else f"the nodes run from {names[0]!r} to {names[-1]!r}"
+    )
+    raise InputError(f"there is no node {name!r}; {hint}")
+
+
 def numbered(
     nodes: int, ends: ArrayLike, positions: Array | None = None, *, directed: bool = False
 ) -> Topology:
@@ -297,8 +300,8 @@ def is_integer(name: Name) -> bool:
 
 def some(names: Sequence[Name], shown: int = 5) -> str:
     """The first few names, quoted so that control characters are harmless."""
-    listed = ", ".join(repr(name) for name in names[:shown])
-    return listed + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+    first = ", ".join(repr(name) for name in names[:shown])
+    return first + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def _spelled(names: Sequence[Name]) -> list[Name]:
@@ -334,4 +337,4 @@ def _sizes_in_words(sizes: Ints, shown: int = 8) -> str:
         words += [f"{size:,}"] * times if times <= 3 else [f"{size:,} ({times:,} times)"]
     if len(counts) > shown:
         words.append("fewer")
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return listed(words, "and")

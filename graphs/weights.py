@@ -11,7 +11,7 @@ import numpy as np
 
 from peergrad.base.arrays import Array, Ints
 from peergrad.base.errors import InputError
-from peergrad.graphs.network import Network, Topology
+from peergrad.graphs.network import Network, Topology, numbered
 from peergrad.learning.mixing import Mixing
 
 SUM_TOLERANCE = 1e-5  # admits weights written with six decimals
@@ -117,11 +117,8 @@ def _neighbours_only(network: Network, matrix: Array) -> None:
 
 def _primitive(network: Network, matrix: Array) -> None:
     """With a positive diagonal, a matrix is primitive exactly when it is strongly connected."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
-
-    count, group = connected_components(csr_array(matrix), connection="strong")
-    if count > 1:
+    group = numbered(network.nodes, np.argwhere(matrix), directed=True).components()
+    if group.any():
         raise InputError(
             "the matrix must be primitive (each node's estimate reaches every other), but positive "
             f"weights do not lead both ways between nodes {network.names[0]!r} and "

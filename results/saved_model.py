@@ -15,11 +15,11 @@ from pydantic import BaseModel, Field, ValidationError
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.base.text import counted, nearest, shown
+from peergrad.base.text import counted
 from peergrad.data.encoding import Encoded, Encoding, Label, Number
 from peergrad.data.limits import MAX_COLUMNS
 from peergrad.data.predicting import Predictions, predict_rows
-from peergrad.graphs.network import Name
+from peergrad.graphs.network import Name, node_number
 from peergrad.learning.losses import Task
 from peergrad.learning.model import LinearModel, Model
 from peergrad.learning.neural import Layout, Mlp
@@ -147,26 +147,13 @@ class SavedModel:
         if not usable.any():
             raise InputError("No node of this run ended with an estimate.")
         first = int(usable.argmax())
-        number = first if node is None else self._number(str(node))
+        number = first if node is None else node_number(self.names, node)
         if not usable[number]:
             raise InputError(
                 f"Node {self.names[number]!r} was dead at the end of the run, and left no "
                 f"estimate. Choose another, such as {self.names[first]!r}."
             )
         return number
-
-    def _number(self, node: str) -> int:
-        """As in faults: by name or, where nodes are named by words, by position."""
-        names = [str(name) for name in self.names]
-        if node in names:
-            return names.index(node)
-        if isinstance(self.names[0], str) and node.isdecimal() and int(node) < len(names):
-            return int(node)
-        near = None if node.isdecimal() else nearest(node, names)
-        ends = f"The nodes run from {self.names[0]!r} to {self.names[-1]!r}."
-        raise InputError(
-            f"There is no node {shown(node)}. {f'Did you mean {near!r}?' if near else ends}"
-        )
 
 
 def read_estimates(folder: RunFolder) -> dict[str, Array]:

@@ -5,18 +5,16 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import nan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unicodedata import normalize
 
+import networkx as nx
 import numpy as np
 
 from peergrad.base.arrays import Array, Ints
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted, shown
 from peergrad.graphs.network import Topology, check_size, is_integer, named
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 COORDINATES = (("x", "y"), ("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"))
 MAX_DEPTH = 32
@@ -74,8 +72,6 @@ def check_nesting(text: str, tokens: re.Pattern[str], what: str) -> None:
 def from_networkx(
     graph: "nx.Graph[Any]", *, labelled: bool = False, directed: bool = False
 ) -> Topology:
-    import networkx as nx
-
     if not isinstance(graph, nx.Graph):
         raise InputError(f"the graph must be a networkx graph, not a {type(graph).__name__}.")
     check_size(len(graph), 0)

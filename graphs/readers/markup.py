@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 from xml.parsers import expat
 
+import networkx as nx
+
 from peergrad.base.errors import InputError
 from peergrad.graphs.network import MAX_NODES, Topology
 from peergrad.graphs.readers.declared import MAX_DEPTH, MAX_ELEMENTS, check_nesting, from_networkx
@@ -22,8 +24,6 @@ _GRAPH_STARTS |= {("nodes", "node"), ("edges", "node")}
 
 
 def read_graphml(content: bytes, directed: bool) -> Topology:
-    import networkx as nx
-
     _XmlCheck("GraphML").run(content)
     return _read(
         "GraphML", lambda: nx.read_graphml(io.BytesIO(content), force_multigraph=True), directed
@@ -31,16 +31,12 @@ def read_graphml(content: bytes, directed: bool) -> Topology:
 
 
 def read_gexf(content: bytes, directed: bool) -> Topology:
-    import networkx as nx
-
     _XmlCheck("GEXF").run(content)
     content = _GEXF_NAMESPACE.sub(rb"\1http://www.gexf.net/1.2draft", content)
     return _read("GEXF", lambda: nx.read_gexf(io.BytesIO(content)), directed)
 
 
 def read_gml(text: str, directed: bool) -> Topology:
-    import networkx as nx
-
     check_nesting(text, _GML_TOKEN, "keys and lists")
     # networkx refuses repeated edges unless the file announces them, which few do.
     start = next((token.end() for token in _GML_GRAPH.finditer(text) if token["start"]), 0)

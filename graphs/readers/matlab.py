@@ -9,9 +9,12 @@ import resource
 import subprocess
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import psutil
+from scipy.io import loadmat, mmwrite
+from scipy.sparse import coo_array
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import printable
@@ -23,9 +26,6 @@ from peergrad.graphs.readers.matrix_market import (
     read_matrix_market,
     square,
 )
-
-if TYPE_CHECKING:
-    from scipy.sparse import coo_array
 
 MAX_MEMORY_BYTES = 512 * 2**20
 MAX_SECONDS = 60
@@ -49,9 +49,6 @@ def read_matlab(content: bytes) -> "coo_array[np.float64, tuple[int, int]]":
 
 def convert() -> None:
     """From standard input to standard output, which has the reason if the file is refused."""
-    import psutil
-    from scipy.io import mmwrite
-
     content, output = sys.stdin.buffer.read(), io.BytesIO()
     limits = resource.getrlimit(resource.RLIMIT_AS)
     cap = psutil.Process().memory_info().vms + MAX_MEMORY_BYTES
@@ -68,8 +65,6 @@ def convert() -> None:
 
 
 def _only_matrix(content: bytes) -> "coo_array[np.float64, tuple[int, int]]":
-    from scipy.io import loadmat
-
     try:
         variables = loadmat(io.BytesIO(content), simplify_cells=True)  # type: ignore[arg-type]
         found = dict(_squares(variables, ()))

@@ -2,17 +2,16 @@
 
 import io
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from scipy.io import mminfo, mmread
+from scipy.sparse import coo_array
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import printable
 from peergrad.graphs.network import MAX_EDGES, MAX_NODES, check_size
 from peergrad.graphs.readers.matrices import check_matrix_size
-
-if TYPE_CHECKING:
-    from scipy.sparse import coo_array
 
 MAX_ENTRIES = 2 * MAX_EDGES + MAX_NODES
 
@@ -25,8 +24,6 @@ _NO_SIZE = re.compile(
 
 
 def read_matrix_market(content: bytes) -> "coo_array[np.float64, tuple[int, int]]":
-    from scipy.io import mminfo, mmread
-
     content = _BANNER.sub(b"%%MatrixMarket", content.replace(b"\r\n", b"\n"), count=1) + b"\n"
     if b"\0" in content:
         raise InputError("this is not valid Matrix Market: it holds a zero byte.")
@@ -58,8 +55,6 @@ def check_shape(rows: int, columns: int) -> None:
 
 def square(values: Any) -> "coo_array[np.float64, tuple[int, int]]":
     """With each entry once."""
-    from scipy.sparse import coo_array
-
     if values.dtype.kind == "c":
         raise InputError("the matrix holds complex numbers.")
     matrix: coo_array[np.float64, tuple[int, int]] = coo_array(values.astype(np.float64))

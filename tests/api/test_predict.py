@@ -95,7 +95,7 @@ def test_two_files_are_the_whole_model(trained):
     ("arguments", "message"),
     [
         (("out", "test.csv", "--node", "north"), "was dead"),
-        (("out", "test.csv", "--node", "suoth"), "Did you mean 'south'"),
+        (("out", "test.csv", "--node", "suoth"), "did you mean 'south'"),
         (("out", "test.csv", "--trial", "1"), "no trial 1"),
         (("out", "test.csv", "--out", "train.csv"), "not a file of predictions"),
         (("out", "test.csv", "--out", "out"), "not a file of predictions"),
