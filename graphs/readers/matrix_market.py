@@ -24,7 +24,7 @@ _NO_SIZE = re.compile(
 
 
 def read_matrix_market(content: bytes) -> "coo_array[np.float64, tuple[int, int]]":
-    content = _BANNER.sub(b"%%MatrixMarket", content.replace(b"\r\n", b"\n"), count=1) + b"\n"
+    content = _BANNER.sub(b"%%MatrixMarket", b"\n".join(content.splitlines()), count=1) + b"\n"
     if b"\0" in content:
         raise InputError("this is not valid Matrix Market: it holds a zero byte.")
     if line := _NO_SIZE.match(content):

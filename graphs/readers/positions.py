@@ -1,5 +1,6 @@
 """Positions of nodes, linked wherever two lie within a radius."""
 
+from peergrad.data.reading.rows import parse_cell
 from peergrad.graphs.network import Topology, check_size, named, within_radius
 from peergrad.graphs.readers.declared import COORDINATES
 from peergrad.graphs.readers.rows import (
@@ -20,19 +21,25 @@ def read_positions(table: TextRows, radius: float) -> Topology:
     rows, width = table.rows, table.width
     top = _top(table)
     header, body = rows[top - 1] if top else None, rows[top:]
+    units = [row for row in body[:1] if header and _are_units(row)]
+    body = body[len(units) :]
     check_size(len(body), 0)
     check_width(body, width, f"{_LAYOUTS} Quote a name that holds a space.")
     titles = _titles(header) if header and len(header.cells) == width else []
     columns = _coordinate_columns(titles)
     if columns is None:
+        if header and "x" in _titles(header):
+            raise header.refuse(
+                f"the rows do not have an x and a y under {header.quoted()}.\n{_LAYOUTS}"
+            )
         if not 2 <= width <= 4:
             raise body[0].refuse(f"{body[0].quoted()} is not a position.\n{_LAYOUTS}")
         columns = [0, 1] if width == 2 else list(range(1, width))
-        notes = skipped(rows[:top])
+        notes = skipped(rows[:top] + units)
         if width == 4:
             notes.append("took the four columns for id, x, y and z")
     else:
-        notes = skipped(rows[: top - 1])
+        notes = skipped(rows[: top - 1] + units)
         if titles[columns[0]] != "x":
             notes.append("distances and graph.radius are in degrees, as on a flat map")
     points = numbers(body, columns)
@@ -42,6 +49,12 @@ def read_positions(table: TextRows, radius: float) -> Topology:
     ids = [titles.index(title) for title in _ID_HEADERS if title in titles] or others
     names = _names(body, ids[0]) if ids else range(len(body))
     return named(names, within_radius(points, radius), points[:, :2]).noting(*notes)
+
+
+def _are_units(row: TextRow) -> bool:
+    """Unlike a node whose place is blank or n/a."""
+    worded = len(row.cells) > 1 and isinstance(parse_cell(row.cells[-1]), str)
+    return worded and all(number(cell) is None for cell in row.cells)
 
 
 def has_coordinate_header(table: TextRows) -> bool:

@@ -89,3 +89,13 @@ def test_sndlib_is_named(read):
 def test_a_matrix_with_no_size_line_says_so(read, field, value):
     with pytest.raises(InputError, match="size line is missing"):
         read(f"%%MatrixMarket matrix coordinate {field} general\n% c\n2 1{value}\n3 2{value}\n")
+
+
+def test_positions_may_have_a_row_of_units(read):
+    assert arrows(read("id,x,y\n-,m,m\na,0,0\nb,0,1\nc,5,5\n", radius=2)) == {"ab", "ba"}
+
+
+@pytest.mark.parametrize("text", ["id,x\n1,0.5\n2,1.5\n", "id,x,y\n1,0.5,\n2,1.5,\n"])
+def test_ids_are_never_taken_for_a_coordinate(read, text):
+    with pytest.raises(InputError, match="an x and a y"):
+        read(text, radius=2)
