@@ -22,6 +22,7 @@ from peergrad.results.folder import RunFolder
 from peergrad.scenario import Scenario
 from peergrad.scenario.learning import task_of
 from peergrad.scenario.prepare import prepare
+from peergrad.views.console import site_rows
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -54,7 +55,7 @@ def run(
         resume: A run folder to go on with. Give its `rows` again, if it had any. With `rounds`,
             it is carried on to that round, finished or not.
         hosts: As `--hosts`.
-        quiet: Do not print what was read, or the summary's warnings.
+        quiet: Do not print what was read, how the sites fare, or the warnings.
         **keys: Keys of the scenario, such as `rounds=2000` or `model={"rho": 0.1}`. `data=PATH`,
             `loss=NAME` and `algorithm=NAME` are short forms. A loss or an algorithm may be a class.
 
@@ -106,6 +107,8 @@ def run(
         raise KeyboardInterrupt(f"What the run had learned is in {folder.path}")
     if summary["status"] != "finished":
         raise RunError(f"{summary['reason']}\nThe run is in {folder.path}.")
+    for title, text in () if quiet else site_rows(summary):
+        print(printable(f"{title}: {text}"), flush=True)
     for warning in () if quiet else summary["warnings"]:
         print(printable(f"warning: {warning['text']}"), flush=True)
     return Result(folder.path)

@@ -4,7 +4,7 @@ from peergrad.base.errors import RunError
 from peergrad.base.process import INTERRUPTED
 from peergrad.base.text import printable
 from peergrad.results.folder import RunFolder
-from peergrad.results.summary import RunSummary
+from peergrad.results.summary import RunSummary, upgraded
 from peergrad.scenario import Scenario
 from peergrad.scenario.expect import check
 from peergrad.views.console import closing_lines
@@ -13,7 +13,9 @@ EXPECTATION_MISSED = 3
 
 
 def conclude(summary: RunSummary, scenario: Scenario, folder: RunFolder) -> int:
-    print("", *closing_lines(summary), printable(f"{'folder':<12} {folder.path}"), sep="\n")
+    print(
+        "", *closing_lines(upgraded(summary)), printable(f"{'folder':<12} {folder.path}"), sep="\n"
+    )
     if summary["status"] == "interrupted":
         return INTERRUPTED
     if summary["status"] != "finished":

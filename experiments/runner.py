@@ -133,8 +133,10 @@ class Run:
         )
         keep_model(experiment, folder)
         folder.write_json(folder.summary, summary)
-        status, gain_db = summary["status"], summary["gain_db"]
-        self.events.add(first, "ended", round_=summary["round"], status=status, gain_db=gain_db)
+        status, gain_db, hurt = summary["status"], summary["gain_db"], summary["own"]["hurt"]
+        self.events.add(
+            first, "ended", round_=summary["round"], status=status, gain_db=gain_db, hurt=hurt
+        )
         folder.status.unlink(missing_ok=True)
         if status == "finished":
             drop_checkpoints(folder, but_round=first.config.rounds if self._keeps_state else None)

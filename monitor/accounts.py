@@ -90,6 +90,8 @@ class Accounts:
         self.nodes = earlier or [Account([], Clocks(spool)) for _ in range(trial.network.nodes)]
         self._liars = trial.liars.copy()  # an order may name more
         self._seconds = 0.0
+        steps = -(-int(trial.first_pass_rows.max()) // max(trial.config.batch_size, 1))
+        self._first_losses = np.full((steps, trial.network.nodes), np.nan)
         self.estimates = np.full_like(trial.initial, np.nan)
         shape = (len(trial.regret_plan.rounds), *trial.initial.shape)
         self.played = None if earlier else np.full(shape, np.nan)
@@ -104,6 +106,9 @@ class Accounts:
         if self.played is not None and len(progress.traced_rounds):
             places = self._trial.regret_plan.rounds.searchsorted(progress.traced_rounds)
             self.played[places, progress.node] = progress.trace
+        steps, losses = progress.first_losses.reshape(-1, 2).T
+        known = (steps >= 0) & (steps < len(self._first_losses))
+        self._first_losses[steps[known].astype(int), progress.node] = losses[known]
         if progress.estimate is not None:
             self.estimates[progress.node] = progress.estimate
 
@@ -123,4 +128,6 @@ class Accounts:
         if self.played is not None:
             self.played[:, self._liars] = np.nan
         result = TrialResult(status, round_, self.estimates, consumed, self.played, traffic)
+        taken = np.flatnonzero(~np.isnan(self._first_losses).all(axis=1)).max(initial=-1) + 1
+        result.first_losses = self._first_losses[:taken]
         return replace(result, liars=self._liars, seconds=self._seconds)

@@ -3,35 +3,38 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 
 from peergrad.base.arrays import Array, Mask
-from peergrad.graphs.network import Network
-from peergrad.learning.scoring.baselines import Consumed, Replay
+from peergrad.graphs.network import Name, Network
+from peergrad.learning.scoring.baselines import Consumed
 from peergrad.learning.scoring.objective import objective_of
+from peergrad.learning.scoring.replay import Replay
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.results.curves import Curves, over_nodes, theory_of, theory_rows
 from peergrad.results.folder import FORMAT, Metric, RunFolder
+from peergrad.results.own import is_hurt, own_gain_db
+from peergrad.results.reported import known_mean
+from peergrad.results.summary import Headline
 from peergrad.results.trial import Trial
 from peergrad.results.verdict import Verdict, decibels
 
 MAX_LINKS = 500  # the worst are listed
 LINK_COLUMNS = ("from", "to", "heard", "delivered", "lost", "bytes", "delay_rounds", "delay_s")
 _RATE_WINDOW = 8
-# Of the wall clock, since a monitor on a busy machine may not get that share of a core in all.
-BASELINE_DUTY = 0.05
-_MOST_DEBT_S = 0.5
+BASELINE_DUTY = 0.05  # of a core. Time spent waiting for one is not counted against it
+_LONGEST_REPLAY_S = 0.1  # at once, by the wall clock: the status must stay fresh
 _REPLAY_NUMBERS = 100_000  # between two looks at the clock
 
 
 class StatusBoard:
-    def __init__(self, network: Network, trial: int, rounds: int) -> None:
+    def __init__(self, network: Network, trial: int, rounds: int, lead: Headline = "own") -> None:
         self._network = network
-        self._fixed = {"format": FORMAT, "trial": trial, "rounds": rounds}
+        self._fixed = {"format": FORMAT, "trial": trial, "rounds": rounds, "lead": lead}
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RATE_WINDOW)
 
     def status(
@@ -66,10 +69,23 @@ class StatusBoard:
             "seconds": max((report.seconds for report in reports), default=0.0),
             "rounds_per_s": (round_ - round_then) / (now - then) if now > then else 0.0,
             "headline": headline,
+            "own": {},
             "nodes": nodes,
             "link_columns": LINK_COLUMNS,
             "links": _worst_links(keeper),
         }
+
+
+def own_status(names: Sequence[Name], loss: Array, alone: Array, margins: Array) -> dict[str, Any]:
+    """The sites beside their lone learners, in the mean."""
+    if np.isnan(loss + alone).all():
+        return {}
+    return {
+        "loss": known_mean(loss),
+        "alone": known_mean(alone),
+        "gain_db": own_gain_db(loss, alone),
+        "hurt": list(compress(names, is_hurt(loss, alone, margins))),
+    }
 
 
 def _worst_links(keeper: Scorekeeper) -> list[list[float]]:
@@ -92,13 +108,12 @@ class LiveScores:
         self._curves, self._verdict = Curves(trial, self.objective), Verdict(trial, self.objective)
         if keeper.consumed.counts.any():
             self._curves.go_on_from(folder)
-        self._replay = Replay(
-            config.model, config.step, trial.partition, trial.initial, config.radius
-        )
+        self._replay = Replay(trial)
         self._stride = max(1, _REPLAY_NUMBERS // trial.initial.size)
         self._unreplayed: deque[tuple[int, float]] = deque()  # marks, with the nodes' mean risk
-        self._board = StatusBoard(trial.network, trial.number, config.rounds)
+        self._board = StatusBoard(trial.network, trial.number, config.rounds, trial.headline)
         self._headline: dict[str, float] = {}
+        self._own: dict[str, Any] = {}
         self._replayed_at = time.monotonic()
         self._credit_s = 0.0
         self._alive = np.zeros(trial.network.nodes, dtype=bool)
@@ -121,6 +136,8 @@ class LiveScores:
             for node, value in zip(status["nodes"], values, strict=True):
                 node["scores"] = node["scores"] | {metric: value}
         status["headline"] = status["headline"] | over_nodes(self._curves.latest_scores)
+        status["own"] = self._own
+        status["baseline_round"] = self._replay.round if self._trial.baselines else None
         self._folder.write_json(self._folder.status, status, durable=False)
         return status
 
@@ -147,27 +164,30 @@ class LiveScores:
 
     def _baselines(self, now: float) -> list[Metric]:
         trial, replay, rows = self._trial, self._replay, []
-        self._credit_s = min(self._credit_s + BASELINE_DUTY * (now - self._replayed_at), 0.1)
-        self._replayed_at = now
-        consumed = self._keeper.consumed
+        earned_s = BASELINE_DUTY * (now - self._replayed_at)
+        self._credit_s, self._replayed_at = min(self._credit_s + earned_s, _LONGEST_REPLAY_S), now
+        consumed, until = self._keeper.consumed, time.monotonic() + _LONGEST_REPLAY_S
         if not trial.config.lockstep:
             consumed = Consumed.everything(trial.network.nodes, trial.config.rounds)
-        while self._unreplayed and self._credit_s > 0:
-            began, (mark, mean) = time.monotonic(), self._unreplayed[0]
+        while self._unreplayed and self._credit_s > 0 and time.monotonic() < until:
+            began, (mark, mean) = time.thread_time(), self._unreplayed[0]
             replay.advance_to(min(mark, replay.round + self._stride), consumed)
             if replay.round == mark:
                 self._unreplayed.popleft()
-                alive = self._alive
-                rows += (
-                    marked := self._curves.of_baselines(
-                        mark, replay.alone[alive], replay.centralized
-                    )
-                )
-                risks = {row.learner: row.value for row in marked if row.metric == "excess_risk"}
-                if risks:
-                    self._headline = {"round": mark, "mean": mean, **risks}
-                    self._headline |= self._gain_and_gap(mean, risks, alive)
-            self._credit_s = max(self._credit_s - (time.monotonic() - began), -_MOST_DEBT_S)
+                rows += self._replayed(mark, mean)
+            self._credit_s -= time.thread_time() - began
+        return rows
+
+    def _replayed(self, mark: int, mean: float) -> list[Metric]:
+        alone = np.where(self._alive[:, None], self._replay.alone, np.nan)
+        rows = self._curves.of_baselines(mark, alone, self._replay.centralized)
+        if risks := {row.learner: row.value for row in rows if row.metric == "excess_risk"}:
+            self._headline = {"round": mark, "mean": mean, **risks}
+            self._headline |= self._gain_and_gap(mean, risks, self._alive)
+        nodes, lone = (each.pop(mark, None) for each in self._curves.own_losses.values())
+        if nodes and lone:
+            names = self._trial.network.names
+            self._own = own_status(names, nodes.means, lone.means, nodes.margins(lone))
         return rows
 
     def _gain_and_gap(self, mean: float, risks: dict[str, float], alive: Mask) -> dict[str, float]:

@@ -7,12 +7,12 @@ import numpy as np
 
 from peergrad.graphs.network import Network
 from peergrad.learning.scoring.regret import disagreement
-from peergrad.monitor.live import StatusBoard
+from peergrad.monitor.live import StatusBoard, own_status
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.monitor.statuses import Statuses
 from peergrad.results.curves import NODES_WITH_ROWS
 from peergrad.results.folder import Metric, RunFolder
-from peergrad.results.reported import MEASURES
+from peergrad.results.reported import MEASURES, known_mean
 
 SHORTEST_GAP_S = 0.5
 GAP_OF_AGE = 0.01  # so that a year takes under 1,500 moments
@@ -40,7 +40,7 @@ class OwnScores:
 
     def update(self, final: bool = False) -> dict[str, Any]:
         statuses, reported = self._statuses, self._statuses.reported
-        whole, estimates = reported.means(), statuses.estimates(self.size or 1)
+        whole, own, estimates = reported.means(), reported.own(), statuses.estimates(self.size or 1)
         if not np.isnan(estimates[:, 0]).all():
             whole["disagreement"] = float(disagreement(estimates))
         seconds = statuses.timing().get("seconds", 0.0)
@@ -52,10 +52,15 @@ class OwnScores:
                 values = np.where(statuses.alive, reported.of(metric), np.nan)  # NaN gives no row
                 named = zip(self._network.names[:NODES_WITH_ROWS], values, strict=False)
                 rows += [Metric(*where, name, metric, value) for name, value in named]
+            lone = zip(self._network.names[:NODES_WITH_ROWS], own["own.alone"], strict=False)
+            for name, value in [*lone, (None, known_mean(own["own.alone"]))]:
+                rows.append(Metric(*where[:3], "alone", name, "loss", value))
             self._folder.add_metrics(rows)
         no_excess = np.full(self._network.nodes, np.nan)
         status = self._board.status(
             self._keeper, time.monotonic(), no_excess, {"round": statuses.state.round} | whole
         )
+        compared = (own[f"own.{key}"] for key in ("loss", "alone", "margins"))
+        status["own"] = own_status(self._network.names, *compared)
         self._folder.write_json(self._folder.status, status, durable=False)
         return status

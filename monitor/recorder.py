@@ -145,11 +145,11 @@ class Recorder(Attendee):
                     "The agents finished and left while this monitor was away.\n"
                     "Each one's model is in its --out, or in the folder `model` of its --state."
                 )
-            headline = self._service.update(self._scores)["headline"]
-            if headline.get("round") and now - shown_at > min(max(2.0, shown_at - began), 3600):
-                shown_at, known = now, (name for name in _SHOWN if name in headline)
-                figures = "".join(f", {name} {headline[name]:.4g}" for name in known)
-                log.info("round %d%s", headline["round"], figures.replace("mean", "excess risk"))
+            latest = self._service.update(self._scores)
+            is_due = now - shown_at > min(max(2.0, shown_at - began), 3600)
+            if is_due and latest["headline"].get("round"):
+                shown_at = now
+                log.info("%s", _progress_line(latest))
             if now - saved_at > SAVE_S:
                 saved_at = now
                 self._keep(consumed=self._scoring.consumed)
@@ -163,7 +163,7 @@ class Recorder(Attendee):
         self._keep(consumed=self._scoring.consumed)
         self._service.update(self._scores, final=True)
         self._folder.write_json(self._folder.summary, summary := self._scoring.summary(status))
-        self._event("ended", None, status=summary["status"])
+        self._event("ended", None, status=summary["status"], hurt=summary["own"]["hurt"])
         self._folder.status.unlink(missing_ok=True)
         return summary
 
@@ -221,3 +221,12 @@ class Recorder(Attendee):
             except InputError as error:
                 relayed = replace(relayed, message=Refusal(str(error)))
             self._client.send(relayed)
+
+
+def _progress_line(status: dict[str, Any]) -> str:
+    figures = dict(status["headline"])
+    if status["lead"] != "gain_db":
+        figures["gain_db"] = status["own"].get("gain_db")
+    known = (name for name in _SHOWN if figures.get(name) is not None)
+    listed = "".join(f", {name} {figures[name]:.4g}" for name in known)
+    return f"round {figures['round']}{listed.replace('mean', 'excess risk')}"

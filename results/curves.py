@@ -16,13 +16,19 @@ from peergrad.learning.scoring.objective import objective_of
 from peergrad.learning.scoring.regret import KINDS, Regret, disagreement, relative_distance
 from peergrad.learning.scoring.risk import MAX_THEORY_SIZE, UNEQUAL_DATA, Curvature, Objective
 from peergrad.learning.scoring.theory import Prediction, predict
+from peergrad.learning.steps import StepRule
 from peergrad.results.folder import Metric, RunFolder
+from peergrad.results.own import OwnCurve, OwnLosses
+from peergrad.results.reported import known_mean
 from peergrad.results.trial import Trial
 
 NODES_WITH_ROWS = 256  # and in the first trial only, to keep the file small
 NEURAL_TRAINING_ROWS = 10_000  # that a network is scored on, at most
-CURVE_ROWS = 2000  # that a point of a curve is scored on, before the last
+FEWEST_CURVE_ROWS = 2000
+CURVE_PRODUCTS = 40_000_000  # of a weight and a feature, for one point of a curve on rows
+_PRODUCTS_PER_LOSS = 100
 EVEN_POINTS = 20  # on such a curve, beside one at each doubling of the round
+LATE_POINTS = 10  # in the last tenth, where a constant step leaves them noisy
 
 
 def scored_tables(trial: Trial, has_optimum: bool) -> dict[str, Table]:
@@ -33,6 +39,17 @@ def scored_tables(trial: Trial, has_optimum: bool) -> dict[str, Table]:
     elif not has_optimum:
         tables["test"] = drawn_test(trial.partition, trial.config.rounds)
     return tables | ({"test": trial.test} if trial.test else {})
+
+
+def is_constant(step: StepRule) -> bool:
+    """Then the last estimates never settle."""
+    return not (step.power or step.cosine_rounds or step.average)
+
+
+def curve_rows(trial: Trial) -> int:
+    """The most rows that a curve is scored on. All its points have the same, or it would jump."""
+    each_row = trial.network.nodes * (trial.config.model.size + _PRODUCTS_PER_LOSS)
+    return max(FEWEST_CURVE_ROWS, CURVE_PRODUCTS // each_row)
 
 
 def living(estimates: Array) -> Array:
@@ -56,6 +73,10 @@ class Curves:
         self._integrals = {name: np.zeros((3, len(self._trials))) for name in ("nodes", "alone")}
         self.latest = np.full(trial.network.nodes, np.nan)  # each node's excess risk
         self.latest_scores: dict[str, Array] = {}  # each node's, by metric
+        sites = self._trials if trial.sites else ()
+        self._own = {of: [OwnCurve(t, curve_rows(t)) for t in sites] for of in self._integrals}
+        #: By learner and round, of the last of the trials.
+        self.own_losses: dict[str, dict[int, OwnLosses]] = {of: {} for of in self._own}
 
     def go_on_from(self, folder: RunFolder) -> None:
         """Take up the expected regret where metrics.csv leaves it."""
@@ -71,25 +92,45 @@ class Curves:
                         known[::2, places[trial]] = int(round_), float(value)
 
     @cached_property
-    def _scored(self) -> list[tuple[str, Table, Table]]:
-        """The table that curves follow, and a sample of it. Training rows serve a network too."""
+    def _scored(self) -> list[tuple[str, Table]]:
+        """The rows that each trial's curves follow. Training rows serve a network too."""
         found = []
         for trial in self._trials:
             tables = scored_tables(trial, self._objective.has_optimum)
             if "test" in tables or not self._objective.has_optimum:
                 name = "test" if "test" in tables else "train"
-                found.append((name, tables[name], thinned(tables[name], CURVE_ROWS)))
+                found.append((name, thinned(tables[name], curve_rows(trial))))
         return found
 
-    def _on_rows(self, round_: int, estimates: Array) -> Iterator[dict[str, Array]]:
-        """Each trial's scores such as test_loss. They are dear, so most marks have none."""
+    def _is_due(self, round_: int) -> bool:
+        """Scores on rows are dear, so most marks have none."""
         config, before = self._trial.config, self._trial.marks.at_or_before(round_ - 1)
-        due = round_.bit_length() > before.bit_length() or (
-            EVEN_POINTS * round_ // config.rounds > EVEN_POINTS * before // config.rounds
+        late = is_constant(config.step) and round_ > 0.9 * config.rounds
+        points = 10 * LATE_POINTS if late else EVEN_POINTS
+        return round_.bit_length() > before.bit_length() or (
+            points * round_ // config.rounds > points * before // config.rounds
         )
-        for (name, whole, sample), own in zip(self._scored if due else (), estimates, strict=False):
-            values = measure(config.model, own, whole if round_ == config.rounds else sample, True)
+
+    def _on_rows(self, round_: int, estimates: Array) -> Iterator[dict[str, Array]]:
+        """Each trial's scores such as test_loss."""
+        scored = self._scored if self._is_due(round_) else ()
+        for (name, table), own in zip(scored, estimates, strict=False):
+            values = measure(self._trial.config.model, own, table, True)
             yield {f"{name}_{metric}": each for metric, each in values.items()}
+
+    def _on_own_rows(
+        self, learner: str, round_: int, seconds: float | None, estimates: Array
+    ) -> Iterator[Metric]:
+        """The metric `loss`: each site's on its own rows."""
+        due = self._is_due(round_)
+        for number, curve, own in zip(self._numbers, self._own[learner], estimates, strict=False):
+            if losses := curve.at(round_, own, due):
+                self.own_losses[learner][round_] = losses
+                means = np.where(np.isnan(own[:, 0]), np.nan, losses.means)
+                self.latest_scores |= {"loss": means} if learner == "nodes" else {}
+                named = self._trial.network.names[:NODES_WITH_ROWS] if number == 0 else []
+                for name, value in [*zip(named, means, strict=False), (None, known_mean(means))]:
+                    yield Metric(round_, seconds, number, learner, name, "loss", value)
 
     @np.errstate(all="ignore")
     def excess_at(self, rounds: Sequence[int], estimates: Array) -> Array:
@@ -117,7 +158,7 @@ class Curves:
             whole = self._of_many("nodes", round_, excess, alive) | whole
             whole["mean_square_error"] = squares.sum(axis=1, where=alive) / alive.sum(axis=1)
             whole["relative_distance"] = distances.sum(axis=1, where=alive) / alive.sum(axis=1)
-            each = {"excess_risk": excess[0]}
+            each = {"excess_risk": excess[0]} | each
         named = self._trial.network.names[:NODES_WITH_ROWS] if self._numbers[0] == 0 else []
         return [
             *(
@@ -126,11 +167,12 @@ class Curves:
                 for name, value in zip(named, values.tolist(), strict=False)
             ),
             *self._rows(round_, seconds, "nodes", whole, map(over_nodes, scores)),
+            *self._on_own_rows("nodes", round_, seconds, estimates),
         ]
 
     @np.errstate(all="ignore")
     def of_baselines(self, round_: int, alone: Array, centralized: Array) -> list[Metric]:
-        """A dead node's lone learner is NaN, or left out."""
+        """A dead node's lone learner is NaN."""
         if not self._trial.baselines:
             return []
         estimates = np.concatenate([alone, centralized[..., None, :]], axis=-2)
@@ -144,6 +186,7 @@ class Curves:
         of_pooled = ({name: own[-1] for name, own in each.items()} for each in scores)
         return [
             *self._rows(round_, None, "alone", lone, of_lone),
+            *self._on_own_rows("alone", round_, None, estimates[:, :-1]),
             *self._rows(round_, None, "centralized", pooled, of_pooled),
         ]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from peergrad.agents.sample_sources import FEWEST_JUDGED_ROWS
+from peergrad.agents.sample_sources import FEWEST_JUDGED_ROWS, SCORED_ROWS
 from peergrad.base.arrays import Array, Mask
 
 MEASURES = ("loss", "accuracy", "auc", "recall", "balanced_accuracy")
@@ -29,6 +29,21 @@ class ReportedScores:
         """Over the living nodes, of the measures that some have."""
         means = {name: known_mean(self.of(name)[self.alive]) for name in MEASURES}
         return {name: mean for name, mean in means.items() if math.isfinite(mean)}
+
+    def own(self) -> dict[str, Array]:
+        """Under the summary's keys, with how far chance may put a loss above the lone one."""
+        loss, alone, shared = (
+            np.where(self.alive, self.of(name), np.nan)
+            for name in ("loss", "alone_loss", "shared_loss")
+        )
+        rows = np.minimum(self.of("rows"), SCORED_ROWS)
+        variance = np.maximum(self.of("difference_square") - (loss - alone) ** 2, 0)
+        return {
+            "own.loss": loss,
+            "own.alone": alone,
+            "own.shared": np.where(np.isnan(shared), loss, shared),
+            "own.margins": 2 * np.sqrt(variance / np.where(rows > 1, rows - 1, np.nan)),
+        }
 
     def judged(self) -> dict[str, float]:
         """The mean scores of the living nodes that have had enough rows to tell."""

@@ -15,10 +15,11 @@ from peergrad.graphs import spectrum
 from peergrad.graphs.network import Network
 from peergrad.learning.model import LinearModel, Model
 from peergrad.learning.samples import Table
-from peergrad.learning.scoring.baselines import Consumed, Replay, replay_async
+from peergrad.learning.scoring.baselines import Consumed
 from peergrad.learning.scoring.measures import constant_accuracy, measure, worst
 from peergrad.learning.scoring.objective import objective_of
 from peergrad.learning.scoring.regret import disagreement, measure_regret, relative_distance
+from peergrad.learning.scoring.replay import AsyncReplay, Replay
 from peergrad.learning.scoring.risk import Curvature, Objective
 from peergrad.learning.scoring.theory import Prediction
 from peergrad.results.curves import (
@@ -30,7 +31,8 @@ from peergrad.results.curves import (
     theory_rows,
 )
 from peergrad.results.folder import Metric, RunFolder
-from peergrad.results.reported import MEASURES, YARDSTICKS, ReportedScores
+from peergrad.results.own import own_values
+from peergrad.results.reported import MEASURES, YARDSTICKS, ReportedScores, known_mean
 from peergrad.results.summary import MessageTotals
 from peergrad.results.summary import Status as Status
 from peergrad.results.trial import Trial
@@ -137,8 +139,9 @@ class Scorer:
             "optimum_risk": objective.optimum_risk,
             "excess_risk.nodes": excess,
             "excess_risk.centralized": centralized_excess,
+            "headline": trial.headline,
             "unequal_data": data_differ(trial),
-            "notes": _theory_notes(trial, prediction) if objective.has_optimum else [],
+            "notes": [*verdict.notes(prediction, result.first_losses)],
             "absent": np.flatnonzero(trial.absent_at(result.round, result.seconds)),
         }
         if liars.any():
@@ -156,6 +159,7 @@ class Scorer:
             values["relative_distance"] = distances.mean()  # the regret's own x* replaces it
             for name, own in measured.items():
                 values |= _table_values(name, own)
+            values |= own_values(trial, estimates, alone, result.first_losses, result.consumed)
             if result.status != "diverged":
                 warnings += verdict.of_nodes(excess[alive], measured)
         values["warnings"] += [each.as_dict() for each in warnings]
@@ -183,24 +187,16 @@ class Scorer:
 
     def _replay(self, trial: Trial, result: TrialResult, rows: list[Metric]) -> Baseline:
         config, curves = trial.config, Curves(trial, self.objective)
-        setting = (config.model, config.step, trial.partition, trial.initial, config.radius)
-        marks = [mark for mark in trial.marks if mark <= result.round]
+        replay = (Replay if config.lockstep else AsyncReplay)(trial, trial.regret_plan)
         alive = ~np.isnan(result.estimates[:, 0])
         began = np.array([own[0][0] if own else 0 for own in result.consumed.ranges])
-
-        def on_mark(mark: float, alone: Array, centralized: Array) -> None:
+        for mark in (mark for mark in trial.marks if mark <= result.round):
+            replay.advance_to(mark, result.consumed)
             there = alive & (began < mark)
             if trial.stages and config.lockstep:  # and those that retire later
-                there |= result.consumed.mask(np.array([int(mark) - 1]))[0]
-            rows.extend(curves.of_baselines(int(mark), alone[there], centralized))
-
-        if not config.lockstep:
-            consumed, plan = result.consumed, trial.regret_plan
-            return Baseline(*replay_async(*setting, consumed, plan, marks, on_mark))
-        replay = Replay(*setting, trial.regret_plan)
-        for mark in marks:
-            replay.advance_to(mark, result.consumed)
-            on_mark(mark, replay.alone, replay.centralized)
+                there |= result.consumed.mask(np.array([mark - 1]))[0]
+            alone = np.where(there[:, None], replay.alone, np.nan)
+            rows += curves.of_baselines(mark, alone, replay.centralized)
         replay.advance_to(result.round, result.consumed)
         return Baseline(replay.alone, replay.centralized, replay.alone_played)
 
@@ -261,6 +257,7 @@ def score_reported(
     values |= {f"scores.{name}": reported.total(name) for name in ("skipped", "clipped")}
     for name in (*MEASURES, "rows", "skipped", "clipped"):
         values[f"scores.nodes.{name}"] = reported.of(name)
+    values |= {"headline": "own", "own_rows": "new"} | reported.own()
     if model and test:
         values |= _table_values("test", _measured(model, learners, test))
     return Score(values, learners)
@@ -296,22 +293,10 @@ def _table_values(name: str, measured: Measured) -> dict[str, Any]:
     """Each measure at the worst node, at the worst lone node, and for the centralized learner."""
     nodes = measured.learners["nodes"]
     values: dict[str, Any] = {f"{name}.nodes": nodes["r2" if "r2" in nodes else "accuracy"]}
+    values |= {f"{name}.mean.{key}": known_mean(each) for key, each in nodes.items()}
     if "accuracy" in nodes:
         values[f"{name}.constant.accuracy"] = constant_accuracy(measured.table.targets)
     for learner, each in measured.learners.items():
         group = name if learner == "nodes" else f"{name}.{learner}"
         values |= {f"{group}.{key}": value for key, value in worst(each).items()}
     return values
-
-
-def _theory_notes(trial: Trial, prediction: Prediction) -> list[str]:
-    reasons = prediction.reasons
-    if prediction.theory is None and prediction.paper is None:
-        return [f"No theory: {reasons['theory']}."]
-    names = {"theory": "No recursion", "paper": "No paper's formula"}
-    notes = [f"{names[name]}: {reasons[name]}." for name in names if name in reasons]
-    if prediction.note:
-        notes.append(f"Note that {prediction.note}.")
-    if trial.faults or not trial.config.lockstep:
-        notes.append("The theory is for lock-step diffusion without faults.")
-    return notes

@@ -1,14 +1,28 @@
 """summary.json: its keys and their types. Averaging, [expect] and the views all go by these."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict, cast, get_type_hints, is_typeddict
 
 from peergrad.graphs.network import Name
 
+MARGIN_DB = 0.1  # a smaller difference is not worth a word
 Status = Literal["finished", "interrupted", "diverged", "failed"]
+#: What says best whether a run went well: a key of the summary.
+Headline = Literal["own", "gain_db", "test", "train"]
 #: These two are means over the trials, and null where they don't apply.
 Number = float | None
 ByNode = list[Number] | None
+
+
+class OwnRows(TypedDict):
+    """Each node on its own rows."""
+
+    loss: ByNode  # of the model that it serves
+    alone: ByNode
+    shared: ByNode
+    gain_db: Number
+    hurt: list[Name] | None  # those that are clearly worse than alone
 
 
 class ExcessRisk(TypedDict):
@@ -52,6 +66,7 @@ class OnRows(Measures):
     """Each measure is the worst node's, and under `alone` the worst lone node's."""
 
     nodes: ByNode  # accuracy or R²
+    mean: Measures  # over the nodes, as in the curves
     alone: Measures
     centralized: Measures
     constant: ConstantGuess
@@ -127,6 +142,9 @@ class RunSummary(TypedDict):
     reason: str | None
     round: int
     trials: int
+    headline: Headline
+    own: OwnRows
+    own_rows: Literal["held-out", "new"] | None  # a new row is scored before it is learned
     optimum_risk: Number
     disagreement: Number
     relative_distance: Number
@@ -160,6 +178,11 @@ TYPES = _types(RunSummary)  # by dotted key
 AVERAGED = [key for key, kind in TYPES.items() if kind in (Number, ByNode)]
 
 
+def decibels(above: float, below: float) -> float:
+    sound = 0 < above < math.inf and 0 < below < math.inf
+    return 10 * math.log10(above / below) if sound else math.nan
+
+
 def nested(values: Mapping[str, Any]) -> RunSummary:
     """From values under their dotted keys. What they lack is null."""
     summary: dict[str, Any] = {}
@@ -171,3 +194,19 @@ def nested(values: Mapping[str, Any]) -> RunSummary:
                 table = table.setdefault(group, {})
             table[name] = values.get(key)
     return cast(RunSummary, summary)
+
+
+def upgraded(stored: Mapping[str, Any]) -> RunSummary:
+    """A summary of any release, with null for the keys that it lacked."""
+    values = {"warnings": [], "notes": [], "standard_error": {}, **_dotted(stored)}
+    scored = "test" if values.get("test.nodes") else "train"
+    values.setdefault("headline", scored if values.get("optimum_risk") is None else "gain_db")
+    return nested(values)
+
+
+def _dotted(table: Mapping[str, Any], above: str = "") -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in table.items():
+        is_group = isinstance(value, Mapping) and above + name not in TYPES
+        values |= _dotted(value, f"{above}{name}.") if is_group else {above + name: value}
+    return values

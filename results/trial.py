@@ -16,12 +16,14 @@ from peergrad.base.records import record
 from peergrad.coordinator.stages import Stage, every_link
 from peergrad.graphs.network import Name, Network
 from peergrad.learning.config import LearningConfig
+from peergrad.learning.model import LinearModel
 from peergrad.learning.samples import FULL, Feed, Partition, Table
 from peergrad.learning.scoring.regret_plan import RegretPlan, plan_regret
 from peergrad.protocol.faults import Fault
 from peergrad.protocol.faults.lies import liars_among
 from peergrad.protocol.messages import Steer
 from peergrad.results.folder import RunFolder
+from peergrad.results.summary import Headline
 
 MAX_LOG_BYTES = 8 * 2**20  # then a log starts anew, and one old one is kept
 
@@ -73,6 +75,27 @@ class Trial:
             return np.array([len(shard) for shard in shards])
         return np.zeros(self.network.nodes, dtype=np.int64)
 
+    @property
+    def passes(self) -> float:
+        """How often the nodes read their rows. Generated ones never come again."""
+        config, source = self.config, self.partition.source
+        if not isinstance(source, Table):
+            return 0.0
+        share = config.batch_size * self.network.nodes / len(source.targets)
+        return config.rounds * (1 if config.batch_size == FULL else share)
+
+    @property
+    def headline(self) -> Headline:
+        """gain_db scores a lone node on everyone's training rows.
+
+        That is not what a site asks, and on rows that are read again it rewards overfitting.
+        """
+        if self.sites:
+            return "own"
+        if isinstance(self.config.model, LinearModel) and self.passes <= 1:
+            return "gain_db"
+        return "test" if self.test or not self.passes else "train"
+
     @cached_property
     def liars(self) -> Mask:
         return liars_among(self.faults, np.arange(self.network.nodes))
@@ -105,6 +128,7 @@ class Trial:
             laplacian_radius=self.laplacian_radius,
             steer=Steer(self.faults, self.pace),
             traced_rounds=self.regret_plan.rounds,
+            first_pass_rows=int(self.first_pass_rows[node]),
             checkpoint_rounds=self.checkpoint_rounds,
             stages=tuple(stage.of_node(node, liars) for stage in self.stages),
         )
@@ -135,6 +159,8 @@ class EventLog:
         return {"startup_s": startup_s, "seconds": seconds, "rounds_per_s": rounds / seconds}
 
     def add(self, trial: Trial, event: str, node: int | None = None, **details: Any) -> None:
+        if event in ("learning", "resumed-run"):  # for the dashboard, long before a summary
+            details["headline"] = trial.headline
         self.write(trial.network.names, trial.number, event, node, **details)
 
     def write(

@@ -8,22 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from peergrad.base.arrays import Array, Mask
-from peergrad.base.notes import Note, warning
+from peergrad.base.notes import Note, note, warning
 from peergrad.base.text import shown
 from peergrad.learning.algorithms import traits_of
 from peergrad.learning.model import Samples
 from peergrad.learning.samples import GaussianClasses, Table
 from peergrad.learning.scoring.measures import constant_accuracy, measure, worst
 from peergrad.learning.scoring.risk import Objective
+from peergrad.learning.scoring.theory import Prediction
+from peergrad.results.summary import MARGIN_DB
+from peergrad.results.summary import decibels as decibels
 from peergrad.results.trial import Trial
 
 Warnings = list[dict[str, Any]]  # as they are stored
 ALONE_DIVERGED, CENTRALIZED_DIVERGED = "alone-diverged", "centralized-diverged"
-MARGIN_DB = 0.1  # a smaller difference is not worth a word
 BLOWN_UP = 1e6  # times the limit: no skew of a node's data explains that
 OWN_SAMPLES = 1024
 MARGIN_OF_SCORE = 0.01
 LUCK = 0.1  # of the way from a constant guess to a perfect score: even a ruined network gets there
+RARE = 0.5  # of an even share of the rows
+RANKS_WELL = 0.6  # an AUC
 _WORDS = {"balanced_accuracy": "balanced accuracy", "r2": "R²"}
 
 
@@ -32,42 +36,45 @@ class Measured(NamedTuple):
     learners: dict[str, dict[str, Array]]  # each one's measures, with a value for each estimate
 
 
-def decibels(above: float, below: float) -> float:
-    sound = 0 < above < math.inf and 0 < below < math.inf
-    return 10 * math.log10(above / below) if sound else math.nan
-
-
 def never_predicted(who: str, rows: str, label: str, weighted: bool) -> dict[str, str]:
-    return _never_predicted(who, rows, label, weighted).as_dict()
+    return _never_predicted(who, rows, label, False).as_dict()
 
 
-def _never_predicted(who: str, rows: str, label: str, weighted: bool) -> Note:
-    fix = ' If it is rare, set model.class_weight = "balanced".' * (not weighted)
+def _never_predicted(who: str, rows: str, label: str, needs_weight: bool) -> Note:
+    fix = ' It is rare: set model.class_weight = "balanced".' * needs_weight
     text = f"{who} never predicts {shown(label)} on {rows} rows, which hold that class.{fix}"
     return warning("class-never-predicted", text)
 
 
+def _is_rare(share: float, classes: int) -> bool:
+    """Weights do nothing for a class that has about its even share."""
+    return share * classes < RARE
+
+
 def _shortfall(rows: str, key: str, scores: Mapping[str, float], constant: float) -> str:
     """In words, if the measure `key` is worse than a constant guess's."""
-    score = scores[key]
-    if not (score > constant if key == "loss" else score < constant - 1e-9):
+    score = scores.get(key, math.nan)
+    # With a rare class, a model that ranks well may still lose a few rows to the constant.
+    slack = MARGIN_OF_SCORE if key == "accuracy" and scores.get("auc", 0) > RANKS_WELL else 1e-9
+    if not (score > constant if key == "loss" else score < constant - slack):
         return ""
     return f"{_WORDS.get(key, key)} {score:.4g} against {constant:.4g} on {rows} rows"
 
 
 def of_new_rows(scores: Mapping[str, float], classes: list[str], weighted: bool) -> Iterator[Note]:
     """On private data, from the agents' mean scores."""
-    key, constant = "loss", scores["constant_loss"]
+    key, constant = "loss", scores.get("constant_loss", math.nan)
     if weighted:  # accuracy is given up on purpose
         key, constant = "balanced_accuracy", 1 / len(classes)
-    elif not math.isnan(right := scores["constant_accuracy"]):
+    elif not math.isnan(right := scores.get("constant_accuracy", math.nan)):
         # Of two classes, the other may have become the commoner one.
         key, constant = "accuracy", max(right, 1 - right) if len(classes) == 2 else right
     if shortfall := _shortfall("new", key, scores, constant):
         text = f"The nodes do worse than a constant guess: {shortfall}."
         yield warning("worse-than-constant", text)
     if 0 <= (number := scores.get("unpredicted", math.nan)) < len(classes):
-        yield _never_predicted("A node", "new", classes[int(number)], weighted)
+        rare = _is_rare(1 - scores["accuracy"], len(classes))  # all its rows are mistakes
+        yield _never_predicted("A node", "new", classes[int(number)], rare and not weighted)
 
 
 class Verdict:
@@ -124,7 +131,7 @@ class Verdict:
         measured: dict[str, Measured],
     ) -> Iterator[Note]:
         if self._objective.has_optimum and self.alone_diverged(alone, excess, alive):
-            text = "Learning alone diverged at this step size, so no gain is given."
+            text = "With no links this algorithm diverged, as at too long a step. No gain is given."
             yield warning(ALONE_DIVERGED, text)
         if self.diverged(centralized_excess) or self.ruined(measured, "centralized", slice(None)):
             text = "The centralized learner diverged at this step size, so no gap is given."
@@ -160,6 +167,31 @@ class Verdict:
                 "Excess risks and regret are measured against it, and cannot reach 0.",
             )
 
+    def notes(self, prediction: Prediction, first_losses: Array | None) -> Iterator[str]:
+        """How to read the results, and why some are missing."""
+        trial, reasons = self._trial, prediction.reasons
+        passes = f"{trial.passes:,.{int(trial.passes < 10)}f}"
+        read, hold_out = f"Rows were read {passes} times", "Set data.test = 0.2 to"
+        if trial.sites and not trial.test_rows:
+            if first_losses is None or np.isnan(first_losses[:1]).all():
+                yield f"The sites' first pass was not scored whole. {hold_out} score them."
+            elif trial.passes > 1:
+                yield f"{read}, and scored the first time. {hold_out} score the final models."
+        if trial.sites or not self._objective.has_optimum:
+            return
+        if trial.headline != "gain_db" and trial.baselines:
+            advice = f" {hold_out} compare them on new rows." * (not trial.test)
+            yield f"{read}, so gain_db only compares fits to the training rows.{advice}"
+        if prediction.theory is None and prediction.paper is None:
+            yield f"No theory: {reasons['theory']}."
+            return
+        names = {"theory": "No recursion", "paper": "No paper's formula"}
+        yield from (f"{names[name]}: {reasons[name]}." for name in names if name in reasons)
+        if prediction.note:
+            yield f"Note that {prediction.note}."
+        if trial.faults or not trial.config.lockstep:
+            yield "The theory is for lock-step diffusion without faults."
+
     def _of_classes(self, measured: dict[str, Measured]) -> Iterator[Note]:
         name, own = next(iter(measured.items()))  # the training rows, if there are any
         missed = own.learners["nodes"].get("unpredicted", np.zeros(0))
@@ -167,8 +199,9 @@ class Verdict:
             number, names = int(missed[nodes[0]]), self._trial.class_names or ["-1", "1"]
             who = f"Node {self._trial.network.names[nodes[0]]}"
             who += f", like {len(nodes) - 1} more," * (len(nodes) > 1)
+            rare = _is_rare(float(np.mean(own.table.targets.clip(0) == number)), len(names))
             weighted = bool(self._trial.config.model.class_weights)
-            yield _never_predicted(who, f"the {name}", names[number], weighted)
+            yield _never_predicted(who, f"the {name}", names[number], rare and not weighted)
 
     def _against_alone(self, measured: dict[str, Measured]) -> Iterator[Note]:
         """Stands in for the gain, where there is no optimum."""
@@ -201,16 +234,18 @@ def data_differ(trial: Trial) -> bool:
     return is_sorted or isinstance(source, Table)
 
 
-def of_gain(gain_db: float, nodes: int, unequal_data: bool) -> Iterator[Note]:
+def of_gain(gain_db: float, nodes: int, trial: Mapping[str, Any]) -> Iterator[Note]:
+    """`gain_db` is of the means, and `trial` is any one's values."""
     ideal_db = 10 * math.log10(nodes)
+    explained = trial.get("unequal_data") and trial["headline"] == "gain_db"
     if gain_db < -MARGIN_DB:
         text = f"The nodes ended {-gain_db:.2f} dB worse than if each had learned alone."
         yield warning("worse-than-alone", text)
-    elif gain_db > ideal_db + MARGIN_DB and unequal_data:
-        yield warning(
+    elif gain_db > ideal_db + MARGIN_DB and explained:
+        yield note(
             "unequal-data",
-            f"The gain beyond 10 log10 N = {ideal_db:.2f} dB comes from unequal data: a lone "
-            "node fits its own shard, and is scored on all of them.",
+            f"The gain beyond 10 log10 N = {ideal_db:.2f} dB arises since a lone node fits its "
+            "own rows, and is scored on everyone's.",
         )
 
 

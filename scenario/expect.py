@@ -12,6 +12,7 @@ from peergrad.results.summary import TYPES, ByNode, Number, Status
 from peergrad.scenario.keys import get_key
 
 NUMBER_KEYS = [key for key, kind in TYPES.items() if kind in (Number, ByNode, int, int | None)]
+NUMBER_KEYS.append(COUNTED := "own.hurt")  # a list of names, which is held to its length
 #: Each with the words that it can be; none listed means any.
 WORD_KEYS: dict[str, tuple[str, ...]] = {
     "status": get_args(Status),
@@ -58,6 +59,8 @@ def check(expect: Mapping[str, str], summary: Mapping[str, Any]) -> list[Outcome
     outcomes = []
     for key, threshold in expect.items():
         value = get_key(summary, key)
+        if key == COUNTED and value is not None:
+            value = len(value)
         values = value if isinstance(value, list) and value else [value]
         met = all(
             _meets(each, sign, bound)

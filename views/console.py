@@ -12,7 +12,9 @@ from rich.text import Text
 
 from peergrad.base.text import printable
 from peergrad.results.folder import RunFolder
-from peergrad.views.names import MAIN_METRICS, name_of
+from peergrad.results.summary import RunSummary
+from peergrad.views.names import gain_words, leading_metrics, measure_name, name_of, some_names
+from peergrad.views.values import flat, scalars
 
 REFRESH_S = 0.25
 #: The columns of plain rows, by their keys in a status's headline.
@@ -23,10 +25,14 @@ _WITH_OPTIMUM = {
     "gain_db": ("gain dB", ".2f"),
     "gap_db": ("gap dB", ".2f"),
 }
+_AT_SITES = {
+    "own.loss": ("own loss", ".4g"),
+    "own.alone": ("alone", ".4g"),
+    "own.gain_db": ("gain dB", ".2f"),
+}
 _ON_ROWS = ("test_loss", "test_accuracy", "test_r2", "train_loss", "train_accuracy", "train_r2")
 _SCORES = ("accuracy", "r2", "auc", "recall", "loss")
-_NODE_LISTS = {"dead": "dead nodes", "liars": "liars", "absent": "absent nodes"}
-_NAMED = 10
+_NAMED_SITES = 20
 
 
 def follow(
@@ -44,7 +50,7 @@ def follow(
             if status := folder.read_json(folder.status):
                 done = (status["trial"] + status["round"] / status["rounds"]) / trials
                 bar.update(task, completed=done, description=_headline(status))
-                view = Group(bar, _node_table(status["nodes"], console.height - 4))
+                view = Group(bar, _node_table(status["nodes"], status["lead"], console.height - 4))
             else:
                 bar.update(task, completed=progress())
             live.update(view, refresh=True)
@@ -58,7 +64,7 @@ def _print_rows(
     shown, tenths = (-1, 0), 0
     while not ended(REFRESH_S):
         status = folder.read_json(folder.status)
-        if status and (columns := _columns(headline := status["headline"])):
+        if status and (columns := _columns(status["lead"], headline := _figures(status))):
             if (status["trial"], headline["round"] // 2) >= shown:
                 headings = ("trial", "round", *(heading for heading, _ in columns.values()))
                 widths = [max(len(heading), 11) for heading in headings]
@@ -76,30 +82,41 @@ def _figure(value: float | None, style: str) -> str:
     return "-" if value is None else format(value, style)
 
 
-def _columns(headline: dict[str, Any]) -> dict[str, tuple[str, str]]:
-    """With no optimum, the scores on rows stand in for the excess risk."""
-    if headline.get("mean") is not None:
-        return _WITH_OPTIMUM
-    known = [key for key in _ON_ROWS if key in headline and "round" in headline]
-    return {key: (name_of(key), ".4f") for key in known}
+def _figures(status: dict[str, Any]) -> dict[str, Any]:
+    figures: dict[str, Any] = status["headline"]
+    return {"own.loss": figures.get("loss")} | figures | flat(status["own"], "own.")
+
+
+def _columns(lead: str, figures: dict[str, Any]) -> dict[str, tuple[str, str]]:
+    """None until there is something to show."""
+    columns = {key: (name_of(key), ".4f") for key in _ON_ROWS if key in figures}
+    if lead == "own":
+        columns = _AT_SITES
+    elif lead == "gain_db":
+        columns = _WITH_OPTIMUM
+    elif not columns:
+        columns = {key: _WITH_OPTIMUM[key] for key in ("mean", "centralized", "gap_db")}
+    return columns if "round" in figures and figures.get(next(iter(columns))) is not None else {}
 
 
 def _headline(status: dict[str, Any]) -> str:
-    headline = status["headline"]
-    parts = [f"round {status['round']:,}", f"{status['rounds_per_s']:,.0f}/s"]
-    if (gain := headline.get("gain_db")) is not None:
+    figures, parts = _figures(status), [f"round {status['round']:,}"]
+    parts.append(f"{status['rounds_per_s']:,.0f}/s")
+    if (gain := figures.get("own.gain_db")) is not None:
+        parts.append(gain_words(gain))
+    elif status["lead"] == "gain_db" and (gain := figures.get("gain_db")) is not None:
         parts.append(f"gain {gain:.1f} dB")
     else:
-        columns = list(_columns(headline).items())[:2]
-        parts += [_listed([(name, headline.get(key))], style) for key, (name, style) in columns]
+        columns = list(_columns(status["lead"], figures).items())[:2]
+        parts += [_listed([(name, figures.get(key))], style) for key, (name, style) in columns]
     return ", ".join(filter(None, parts))
 
 
-def _node_table(nodes: list[dict[str, Any]], room: int) -> Table:
+def _node_table(nodes: list[dict[str, Any]], lead: str, room: int) -> Table:
     """Where not all fit, those in trouble come first."""
     each = [node.get("scores", {}) | {"excess_risk": node["excess_risk"]} for node in nodes]
-    known = (key for key in MAIN_METRICS if any(own.get(key) is not None for own in each))
-    metric = next(known, MAIN_METRICS[0])
+    known = (key for key in leading_metrics(lead) if any(own.get(key) is not None for own in each))
+    metric = next(known, "excess_risk")
     nodes = [node | {"score": own.get(metric)} for node, own in zip(nodes, each, strict=True)]
     table = Table("node", "state", "round", name_of(metric), "heard", box=None)
     if len(nodes) > room:
@@ -113,41 +130,65 @@ def _node_table(nodes: list[dict[str, Any]], room: int) -> Table:
     return table
 
 
-def closing_lines(summary: Mapping[str, Any]) -> list[str]:
-    risks, nodes = summary["excess_risk"], summary["graph"]["nodes"]
-    nodes -= len(summary["nodes"].get("liars") or ())
+def closing_lines(summary: RunSummary) -> list[str]:
+    """What the summary's `headline` names comes first."""
     trials = f", mean of {summary['trials']} trials" if summary["trials"] > 1 else ""
     rows = [("status", f"{summary['status']} at round {summary['round']:,}{trials}")]
-    if scores := summary.get("scores"):  # of private data
-        counts = f"{scores['skipped']:,} skipped, {scores.get('clipped', 0):,} clipped"
-        rows.append(
-            ("on new rows", f"{_scores(scores, scores.get('constant_accuracy'))}; {counts}")
-        )
-    for key, title in _NODE_LISTS.items():
-        if named := summary["nodes"].get(key):
-            more = f" and {len(named) - _NAMED} more" if len(named) > _NAMED else ""
-            rows.append((title, ", ".join(map(str, named[:_NAMED])) + more))
     if summary["status"] != "diverged":
-        curves = [
-            ("nodes", risks["mean"]),
-            *((k, risks[k]) for k in ("alone", "centralized", "theory")),
-        ]
-        ideal = f"{10 * math.log10(max(nodes, 1)):.2f} dB"
-        rows += [
-            ("excess risk", _listed(curves, ".3g")),
-            ("gain", _decibels(summary, "gain_db", f"over alone (10 log10 N = {ideal})")),
-            ("gap", _decibels(summary, "gap_db", "to centralized")),
-            ("regret", _regret(summary["regret"])),
-            *_score_rows(summary),
-        ]
-        if risks["mean"] is None:
-            rows.append(("disagreement", _listed([("", summary["disagreement"])], ".3g").strip()))
-    rows.append(("messages", _messages(summary["messages"])))
+        risks, scores = _risk_rows(summary), _score_rows(summary)
+        first, then = (risks, scores) if summary["headline"] == "gain_db" else (scores, risks)
+        rows += [*site_rows(summary), *first, *then]
+    nodes = summary["nodes"]
+    rows += [
+        ("dead nodes", some_names(nodes["dead"] or ())),
+        ("liars", some_names(nodes["liars"] or ())),
+        ("absent nodes", some_names(nodes["absent"] or ())),
+        ("messages", _messages(summary["messages"])),
+    ]
     if rate := summary["timing"]["rounds_per_s"]:
         rows.append(("speed", f"{rate:,.{int(rate < 100)}f} rounds/s"))
     rows += [("note", note) for note in summary["notes"]]
-    rows += [("warning", each["text"]) for each in summary.get("warnings", ())]
+    rows += [("warning", each["text"]) for each in summary["warnings"]]
     return [printable(f"{name:<12} {text}") for name, text in rows if text]
+
+
+def site_rows(summary: RunSummary) -> Iterator[tuple[str, str]]:
+    """Whether cooperating helps the sites, if the nodes are sites."""
+    own, means = summary["own"], scalars(summary)
+    if summary["headline"] != "own" or means["own.loss"] is None:
+        return
+    rows = "its held-out rows" if summary["own_rows"] == "held-out" else "its rows, as they came"
+    losses = _listed([("loss", means["own.loss"]), ("alone", means["own.alone"])], ".4g")
+    yield "own rows", f"{losses} (each site on {rows})"
+    if own["gain_db"] is None or own["hurt"] is None:
+        return
+    pairs = zip(own["loss"] or (), own["alone"] or (), strict=True)
+    better = [loss < alone for loss, alone in pairs if loss is not None and alone is not None]
+    gain = gain_words(own["gain_db"], summary["standard_error"].get("own.gain_db"))
+    yield "sites", f"{gain} in the mean; {sum(better):,} of {len(better):,} have a lower loss"
+    hurt = some_names(own["hurt"], _NAMED_SITES)
+    yield (
+        "hurt",
+        f"{hurt}: clearly worse than alone" if hurt else "no site is clearly worse than alone",
+    )
+
+
+def _risk_rows(summary: RunSummary) -> Iterator[tuple[str, str]]:
+    """A site is not compared with a lone node on everyone's rows, which would flatter."""
+    risks, regret, sites = summary["excess_risk"], summary["regret"], summary["headline"] == "own"
+    if risks["mean"] is None:
+        yield "disagreement", _listed([("", summary["disagreement"])], ".3g").strip()
+    learners = [("nodes", risks["mean"]), ("alone", None if sites else risks["alone"])]
+    learners += [("centralized", risks["centralized"]), ("theory", risks["theory"])]
+    yield "excess risk", _listed(learners, ".3g")
+    if summary["headline"] == "gain_db":
+        honest = len(summary["nodes"]["names"]) - len(summary["nodes"]["liars"] or ())
+        ideal = f"10 log10 N = {10 * math.log10(max(honest, 1)):.2f} dB"
+        yield "gain", _decibels(summary, "gain_db", f"over alone ({ideal})")
+    yield "gap", _decibels(summary, "gap_db", "to centralized")
+    regrets = [("global", regret["global"]), ("alone", None if sites else regret["alone"])]
+    if listed := _listed(regrets, ",.1f"):
+        yield "regret", listed + " (estimated from a sample)" * bool(regret["estimated"])
 
 
 def _listed(values: list[tuple[str, float | None]], style: str) -> str:
@@ -161,29 +202,27 @@ def _decibels(summary: Mapping[str, Any], key: str, against: str) -> str:
     return f"{summary[key]:z.2f}{'' if error is None else f' ± {error:.2f}'} dB {against}"
 
 
-def _regret(regret: dict[str, Any]) -> str:
-    listed = _listed([(name, regret[name]) for name in ("global", "alone")], ",.1f")
-    return f"{listed} (estimated from a sample)" if listed and regret["estimated"] else listed
-
-
 def _score_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The baselines are given on the test rows, or else on the training rows."""
-    scored = [name for name in ("train", "test") if _scores(summary[name])]
-    for name in scored:
-        constant = summary[name].get("constant", {}).get("accuracy")
-        yield name, f"{_scores(summary[name], constant)} at the worst node"
-    for learner in ("alone", "centralized") if scored else ():
-        yield f" {learner}", _scores(summary[scored[-1]].get(learner, {}))
+    if scores := summary.get("scores"):  # of private data
+        counts = f"{scores['skipped']:,} skipped, {scores['clipped'] or 0:,} clipped"
+        yield "on new rows", f"{_scores(scores, scores['constant_accuracy'])}; {counts}"
+    learners = ["centralized"] if summary["headline"] == "own" else ["alone", "centralized"]
+    for name in ("test", "train"):
+        if found := _scores(summary[name], summary[name]["constant"]["accuracy"]):
+            yield name, f"{found} at the worst node"
+            yield from ((f" {learner}", _scores(summary[name][learner])) for learner in learners)
+            learners = []
 
 
 def _scores(scores: dict[str, Any], constant: float | None = None) -> str:
-    parts = [_listed([(name_of(name), scores.get(name))], ".4f") for name in _SCORES]
+    parts = [_listed([(measure_name(name), scores.get(name))], ".4f") for name in _SCORES]
     if parts[0] and constant is not None:
         parts[0] += f" (constant guess {constant:.4f})"
     return ", ".join(filter(None, parts))
 
 
-def _messages(messages: dict[str, int]) -> str:
+def _messages(messages: Mapping[str, Any]) -> str:
     counts = [f"{messages['sent']:,} sent ({messages['bytes'] / 1e6:,.1f} MB)"]
     counts += [
         f"{messages[name]:,} {name}"

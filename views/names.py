@@ -1,30 +1,32 @@
 """What axes, legends and tables call things. A user's own names go over these."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import shown
+from peergrad.results.summary import MARGIN_DB
 from peergrad.views.values import typed
 
 Names = Mapping[str, str]  # by a metric, an axis, or a key of a scenario or a summary
 
 AXES = ("rounds", "bytes", "seconds")  # that a curve can be drawn against
-#: The metric of metrics.csv that ends in each result of summary.json.
+_ON_ROWS = [(rows, score) for rows in ("test", "train") for score in ("loss", "accuracy", "r2")]
+#: The metric of metrics.csv that goes with each result of summary.json.
 CURVE_OF = {
     "excess_risk.mean": "excess_risk",
     "excess_risk.worst": "worst_excess_risk",
-    **{
-        f"{rows}.{score}": f"{rows}_{score}"
-        for rows in ("test", "train")
-        for score in ("loss", "accuracy", "r2")
-    },
+    **{f"{rows}.mean.{score}": f"{rows}_{score}" for rows, score in _ON_ROWS},
+    **{f"{rows}.{score}": f"{rows}_{score}" for rows, score in _ON_ROWS},
+    "own.loss": "loss",
     "messages.bytes": "bytes",
     "regret.global": "global_regret",
 }
-#: The curve that says most of a run is the first of these that it has.
-MAIN_METRICS = ("excess_risk", "test_loss", "train_loss", "loss")
+#: The curve that says most of a run is the first of these that it has. Only sites have `loss`.
+MAIN_METRICS = ("loss", "excess_risk", "test_loss", "train_loss")
+LAST_TENTH = "last_tenth."  # before a result's key, for its mean over the last tenth of the rounds
 #: Kinds of fault that are shown as moments, by their nodes' events: nothing is left to heal.
 MEMBERSHIP = ("join", "retire")
 _SHARES = ("accuracy", "r2", "auc", "recall")
@@ -33,21 +35,53 @@ _NAMES = {
     "bytes": "bytes sent",
     "gain_db": "gain over alone (dB)",
     "gap_db": "gap to centralized (dB)",
+    "loss": "loss on own rows",
+    "own.alone": "loss on own rows, alone",
+    "own.gain_db": "gain on own rows (dB)",
+    "own.hurt": "sites that are hurt",
     "graph.nodes": "nodes",
     "graph.kind": "graph",
     "algorithm.name": "algorithm",
 }
+_WORST = re.compile(r"(test|train)(\.alone)?\.(loss|accuracy|r2|auc|recall|balanced_accuracy)")
 _WORDS = {"auc": "AUC", "r2": "R²", "train": "training"}
 
 
 def name_of(key: str, names: Names | None = None) -> str:
+    """A score on rows is the nodes' mean, as in the curves, unless it is called the worst."""
+    if names and key in names:
+        return names[key]
+    if key.startswith(LAST_TENTH):
+        result = key.removeprefix(LAST_TENTH)
+        return f"{name_of(CURVE_OF.get(result, result), names)}, last tenth"
     curve = CURVE_OF.get(key, key)
-    for table in (names or {}, _NAMES):
-        if (name := table.get(key, table.get(curve))) is not None:
-            return name
     if curve.startswith(("algorithm.", "model.", "data.", "graph.", "faults.", "timing.")):
-        return curve  # as it is typed
-    return " ".join(_WORDS.get(word, word) for word in curve.replace("_", ".").split("."))
+        return _NAMES.get(key, key)  # as it is typed
+    words = " ".join(_WORDS.get(word, word) for word in curve.replace("_", ".").split("."))
+    name = (names or {}).get(curve, _NAMES.get(curve, words))
+    return f"worst {name}" if _WORST.fullmatch(key) else name
+
+
+def measure_name(measure: str) -> str:
+    return _WORDS.get(measure, measure.replace("_", " "))
+
+
+def leading_metrics(headline: str | None) -> tuple[str, ...]:
+    """As `MAIN_METRICS`, for a run with this headline."""
+    return ("test_loss",) * (headline == "test") + MAIN_METRICS
+
+
+def gain_words(gain_db: float, error: float | None = None) -> str:
+    """Of the sites. It calls nothing a gain that is too small to be one."""
+    size = f"{abs(gain_db):.2f}{f' ± {error:.2f}' if error else ''} dB"
+    if abs(gain_db) <= MARGIN_DB:
+        return f"within {MARGIN_DB} dB of alone"
+    return f"{size} {'better' if gain_db > 0 else 'worse'} than alone"
+
+
+def some_names(names: Sequence[object], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def is_share(key: str) -> bool:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from peergrad.base.errors import InputError
 from peergrad.base.text import cell
 from peergrad.graphs.network import Network
 from peergrad.results.folder import Metric, RunFolder
+from peergrad.results.summary import upgraded
 from peergrad.views.names import Names, chosen_labels, name_of, settings_label
 from peergrad.views.sweeps import SweepFolder
 from peergrad.views.values import Row, flat, scalars
@@ -35,6 +36,8 @@ _GUESSES = {  # the accuracy of naming the commonest class, by the curve that it
 }
 _UNSCORED = {"dead": "dead", "liars": "liar", "absent": "absent"}
 _BY_NODE = {
+    "own.loss": "loss on own rows",
+    "own.alone": "alone",
     "excess_risk.nodes": "excess risk",
     "test.nodes": "test score",
     "train.nodes": "training score",
@@ -115,6 +118,15 @@ class RunCurves:
         return rows.pivot(index="round", columns="node", values="value")
 
 
+def last_tenth(run: "StoredRun", learner: str, metric: str) -> pd.Series:
+    """By trial: a curve's mean over the last tenth of the rounds."""
+    start, parts = 0.9 * run.summary["round"], []
+    for block in _blocks(run.folder):
+        wanted = (block["learner"] == learner) & (block["metric"] == metric) & block["node"].isna()
+        parts.append(block[wanted & (block["round"] > start)])
+    return pd.concat(parts).groupby("trial")["value"].mean()
+
+
 def _blocks(folder: RunFolder) -> Iterator[pd.DataFrame]:
     """At least one, which may be empty."""
     yield pd.DataFrame(columns=list(_TYPES)).astype(_TYPES)
@@ -151,7 +163,8 @@ class StoredRun:
         except ValueError as error:
             raise InputError(f"{folder.scenario} is damaged: {error}.") from None
         self.settings = flat(self.scenario)
-        self.summary: dict[str, Any] = folder.read_json(folder.summary) or {"status": UNFINISHED}
+        stored = folder.read_json(folder.summary) or {"status": UNFINISHED}
+        self.summary: Mapping[str, Any] = upgraded(stored)
         self.results: Row = scalars(self.summary)
 
     @cached_property
@@ -175,6 +188,8 @@ class StoredRun:
             return {}
         names, summary = self.network.names, flat(self.summary)
         found = {title: summary.get(key) or [] for key, title in _BY_NODE.items()}
+        if summary["headline"] != "own":
+            del found["loss on own rows"], found["alone"]
         if final := {title: each for title, each in found.items() if len(each) == len(names)}:
             score = "R²" if summary.get("train.r2") or summary.get("test.r2") else "accuracy"
             return {title.replace("score", score): each for title, each in final.items()}

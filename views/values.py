@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from peergrad.results.summary import TYPES, ByNode
@@ -25,12 +26,19 @@ def flat(table: Mapping[str, Any], above: str = "") -> Row:
 
 
 def scalars(summary: Mapping[str, Any]) -> Row:
-    """The warnings are given by their codes."""
+    """Warnings become their codes, the nodes' own losses their mean, and the hurt a count."""
     codes = " ".join(each["code"] for each in summary.get("warnings", ()))
+    row = flat({**summary, "warnings": codes or None})
+    own = {
+        key: fmean(known) if (known := [*filter(is_number, row[key] or ())]) else None
+        for key in row.keys() & {"own.loss", "own.alone", "own.shared"}
+    }
+    if (hurt := row.get("own.hurt")) is not None:
+        own["own.hurt"] = len(hurt)
     return {
         key: value
-        for key, value in flat({**summary, "warnings": codes or None}).items()
-        if not isinstance(value, list) and TYPES.get(key) != ByNode  # even when null
+        for key, value in (row | own).items()
+        if key in own or not (isinstance(value, list) or TYPES.get(key) == ByNode)
     }
 
 

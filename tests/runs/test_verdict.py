@@ -39,12 +39,12 @@ def codes(summary):
 def test_the_defaults_reach_the_ridge_solution(tmp_path, kind, nodes):
     rows, targets = table(kind)
     scaled = (rows - rows.mean(axis=0)) / rows.std(axis=0)
-    best = Ridge(alpha=0.01 * ROWS).fit(scaled, targets)
+    best = Ridge(alpha=1.0).fit(scaled, targets)
     summary = summary_of(tmp_path, rows=rows, targets=targets, graph={"nodes": nodes})
     assert summary["train"]["r2"] == pytest.approx(best.score(scaled, targets), abs=0.005)
-    misfit = np.mean((best.predict(scaled) - targets) ** 2) + 0.01 * best.coef_ @ best.coef_
+    misfit = np.mean((best.predict(scaled) - targets) ** 2) + best.coef_ @ best.coef_ / ROWS
     assert summary["optimum_risk"] == pytest.approx(misfit / 2)
-    assert set(codes(summary)) <= {"unequal-data"}
+    assert not codes(summary)
     assert np.isfinite(summary["gain_db"])
 
 
@@ -108,7 +108,7 @@ def test_twice_the_zero_models_risk_is_the_line(tmp_path):
     """J(w) = ((1 − w₁)² + w₁²)/2, which is 0.5 at zero, 0.74 at −0.2 and 1.25 at −0.5."""
     poor = summary_of(tmp_path / "poor", algorithm=Backwards, **GAUSSIAN)
     assert poor["status"] == "finished"
-    assert codes(poor) == ["worse-than-constant", "worse-than-alone"]
+    assert codes(poor) == ["worse-than-constant"]
     useless = summary_of(tmp_path / "useless", algorithm=FarBackwards, **GAUSSIAN)
     assert (useless["status"], useless["gain_db"]) == ("diverged", None)
     assert "stable without cooperation" in useless["reason"]
@@ -128,7 +128,8 @@ def test_a_lone_node_with_one_class_has_not_diverged(tmp_path):
     summary = summary_of(tmp_path, data=data, model={"loss": "hinge", "rho": 0.001})
     assert summary["excess_risk"]["alone"] + summary["optimum_risk"] > 0.2
     assert summary["gain_db"] > 15
-    assert codes(summary) == ["unequal-data"]
+    assert not codes(summary)
+    assert "fits its own rows" in summary["notes"][-1]
 
 
 class TwoWells(Loss):

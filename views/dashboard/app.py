@@ -194,7 +194,7 @@ class Dashboard(App[None]):
     def _paint_plot(self) -> None:
         run, panel, now = self.run_state, self.panels["plot"], time.monotonic()
         scored = min(run.round, run.history.round)
-        baselines = run.history.curve("excess_risk", "alone").last(scored)[0]
+        baselines = run.history.curve(self.painter.metric, "alone").last(scored)[0]
         content = (scored, baselines, run.history, run.situation.faults)
         if self._changed("view", self.painter.plot_key(panel.room)):
             self._plot_due, self._drawn["plot"] = now, None

@@ -143,6 +143,8 @@ class EventHistory:
         self.hosts: dict[str, str] = {}  # these two are by the node's name, as text
         self.states: dict[str, str] = {}
         self.ended: str | None = None  # how, once it has
+        self.headline: str | None = None  # as the summary will have it
+        self.hurt: list[Name] | None = None  # the sites, once the run has ended
         self.gain_stands = True
         self.regrouped = False  # whether nodes join or retire, which changes the links
         self._held, self._trial = False, 0
@@ -152,6 +154,8 @@ class EventHistory:
         if kind in ("ended", "started", "learning"):  # a run may be resumed
             self.ended = event.get("status") if kind == "ended" else None
             self.gain_stands = event.get("gain_db", 0) is not None
+            self.hurt = event.get("hurt")
+        self.headline = event.get("headline", self.headline)
         if (trial := event.get("trial", self._trial)) != self._trial or kind == "resumed-run":
             self._trial, self.states = trial, {}
         if node is not None and "host" in event:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator
 from itertools import cycle
 
+from rich.cells import cell_len
 from rich.filesize import decimal
 from rich.text import Text
 
 from peergrad.base.arrays import Array
 from peergrad.base.text import printable
+from peergrad.graphs.network import Name
 from peergrad.views.dashboard.graph import draw_graph
 from peergrad.views.dashboard.plot import VIEWS, draw_plot, views
 from peergrad.views.dashboard.state import (
@@ -22,10 +24,11 @@ from peergrad.views.dashboard.state import (
     short_name,
 )
 from peergrad.views.dashboard.tables import PanelTable, fault_content, link_content, node_content
-from peergrad.views.names import name_of
+from peergrad.views.names import gain_words, name_of, some_names
 
 _ENDLESS = 10**12  # more rounds than this is a stream with no end
 _BEHIND = 0.8  # of the present round; a gain that is older says so
+_COUNTS_CELLS = 22  # for the nodes that are up, and the faults
 Size = tuple[int, int]
 MAX_NODES, MAX_LINKS = 64, 200  # beyond these, the graph is a symbol for each node
 
@@ -75,6 +78,14 @@ def gain_line(run: RunState, nodes: list[NodeState], width: int) -> Text:
             line.append(f"(round {gain.round:,})  ", "dim")
         elif width >= 100:
             line.append(f"gap to centralized {figure(gain.gap_db, '.1f', ' dB')}  ")
+    elif not math.isnan((own := run.own_gain())[1]):
+        line.append("own rows ").append(f"{gain_words(own[1])}  ", "bold")
+        if own[0] < _BEHIND * run.round - 50:
+            line.append(f"(round {own[0]:,})  ", "dim")
+        if hurt := run.hurt:
+            line.append(_hurt(hurt, width - line.cell_len - _COUNTS_CELLS), "bold red")
+    elif _awaits_baselines(run):
+        line.append("no gain yet: the monitor is still replaying the baselines  ", "dim")
     alive = ("learning", "no rows", "data ended", "done", "cut off", "stopped", "lying")
     up = sum(node.state in alive for node in nodes)
     right = Text(f"{up}/{len(nodes)} up", "" if up == len(nodes) or not run.round else "bold red")
@@ -86,6 +97,19 @@ def gain_line(run: RunState, nodes: list[NodeState], width: int) -> Text:
     return line + " " * max(width - line.cell_len - right.cell_len - 1, 0) + right
 
 
+def _hurt(names: list[Name], cells: int) -> str:
+    """As many names as fit."""
+    texts = (printable(f"hurt: {some_names(names, most)}  ") for most in range(cells // 3, 0, -1))
+    return next((text for text in texts if cell_len(text) <= cells), f"{len(names):,} hurt  ")
+
+
+def _awaits_baselines(run: RunState) -> bool:
+    """They take the monitor's spare time, of which a busy machine leaves little."""
+    expected = (run.status or {}).get("baseline_round") is not None and not run.journal.ended
+    metric = {"gain_db": "excess_risk", "own": "loss"}.get(run.lead)
+    return bool(expected and run.round and metric and not run.history.curve(metric, "alone").rounds)
+
+
 def _scores(run: RunState, brief: bool) -> Iterator[tuple[str, str]]:
     """Their names and figures, the most wanted first."""
 
@@ -95,7 +119,9 @@ def _scores(run: RunState, brief: bool) -> Iterator[tuple[str, str]]:
     main, share = run.metrics
     shares = [(name_of(share), share, latest(share))]
     if not brief:
-        shares += [(learner, share, latest(share, learner)) for learner in ("alone", "centralized")]
+        # On everyone's rows, a lone site would only flatter the network.
+        learners = ("centralized",) if run.lead == "own" else ("alone", "centralized")
+        shares += [(learner, share, latest(share, learner)) for learner in learners]
         shares += [("constant guess", share, run.constant_guess())]
         shares += [(name_of(metric), metric, latest(metric)) for metric in ("auc", "recall")]
     yield from ((name, share_figure(of, x)) for name, of, x in shares if not math.isnan(x))

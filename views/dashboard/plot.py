@@ -12,7 +12,7 @@ from peergrad.base.arrays import Array
 from peergrad.protocol.faults import Span
 from peergrad.views.dashboard.history import Curve
 from peergrad.views.dashboard.state import RunState, short_name
-from peergrad.views.names import is_share, name_of
+from peergrad.views.names import is_share, measure_name, name_of
 
 VIEWS = {  # by metric
     "excess_risk": "excess risk",
@@ -22,7 +22,8 @@ VIEWS = {  # by metric
         for score in ("loss", "accuracy", "r2")
     },
     **{
-        score: f"the nodes' own {name_of(score)}" for score in ("loss", "accuracy", "auc", "recall")
+        score: f"the nodes' own {measure_name(score)}"
+        for score in ("loss", "accuracy", "auc", "recall")
     },
     "expected_regret": "expected regret",
     "disagreement": "disagreement",
@@ -52,7 +53,8 @@ class Stroke(NamedTuple):
 
 
 def views(run: RunState) -> list[str]:
-    return [metric for metric in VIEWS if run.history.has(metric)] or ["excess_risk"]
+    """The main one first."""
+    return [*dict.fromkeys([run.metrics[0], *filter(run.history.has, VIEWS)])]
 
 
 def draw_plot(

@@ -11,11 +11,12 @@ from rich.cells import cell_len, set_cell_size
 
 from peergrad.base.errors import InputError
 from peergrad.base.text import printable
-from peergrad.graphs.network import Network
+from peergrad.graphs.network import Name, Network
 from peergrad.protocol.control import Situation
 from peergrad.protocol.faults import Fault, covered
+from peergrad.results.summary import decibels
 from peergrad.views.dashboard.history import EventHistory, History
-from peergrad.views.names import MAIN_METRICS, MEMBERSHIP
+from peergrad.views.names import MEMBERSHIP, leading_metrics
 
 #: A symbol and a style.
 _STATES = {
@@ -128,15 +129,18 @@ class RunState:
             self._links.popleft()
 
     @property
-    def metrics(self) -> tuple[str, str]:
-        """The main one: a loss, unless the optimum is known. And the accuracy or R² beside it."""
-        has = self.history.has
-        main = next(filter(has, MAIN_METRICS), "loss" if has("disagreement") else "excess_risk")
-        return main, next(filter(has, _ACCURACIES), "accuracy")
+    def lead(self) -> str:
+        """The summary's headline. An earlier release's run, or a fleet's, has logged none."""
+        usual = "own" if self.history.has("loss") else "gain_db"
+        return str((self.status or {}).get("lead") or self.journal.headline or usual)
 
     @property
-    def has_optimum(self) -> bool:
-        return self.metrics[0] == "excess_risk"
+    def metrics(self) -> tuple[str, str]:
+        """The main one, which falls; and the accuracy or R² beside it."""
+        has = self.history.has
+        main = next(filter(has, leading_metrics(self.lead)), None)
+        main = main or ("loss" if self.lead == "own" else "excess_risk")
+        return main, next(filter(has, _ACCURACIES), "accuracy")
 
     def nodes(self) -> list[NodeState]:
         if self.status is None:
@@ -250,10 +254,26 @@ class RunState:
             curve("excess_risk", of).last(round_)[1] for of in ("nodes", "centralized")
         )
         withheld = self.status and self.status["headline"].get("gain_db", 0) is None
-        if withheld or not (self.journal.gain_stands and alone > 0 and mean > 0):
+        if (
+            withheld
+            or self.lead != "gain_db"
+            or not (self.journal.gain_stands and alone > 0 and mean > 0)
+        ):
             return None
-        gap = 10 * math.log10(mean / centralized) if centralized > 0 else math.nan
-        return Gain(int(round_), 10 * math.log10(alone / mean), gap)
+        return Gain(int(round_), decibels(alone, mean), decibels(mean, centralized))
+
+    def own_gain(self, node: int | None = None) -> tuple[int, float]:
+        """A site's on its own rows, or that of their mean. It is at the lone learners' round."""
+        round_, alone = self.history.curve("loss", "alone", node).last(self.round)
+        loss = self.history.curve("loss", node=node).last(round_)[1]
+        return int(round_), decibels(alone, loss)
+
+    @property
+    def hurt(self) -> list[Name] | None:
+        """The sites that are clearly worse than alone. A replay knows them only at its end."""
+        if self.journal.ended or not self.status:
+            return self.journal.hurt
+        return self.status.get("own", {}).get("hurt")  # type: ignore[no-any-return]
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from peergrad.protocol.faults import Fault
+from peergrad.results.summary import decibels
 from peergrad.views.dashboard.state import (
     GONE,
     Link,
@@ -63,35 +64,40 @@ def fault_state(fault: Fault, round_: int, seconds: float) -> str:
 def node_content(run: RunState, nodes: list[NodeState]) -> Content:
     if run.network is None:
         return Content([], [])
-    names, hosts, by_loss = run.network.names, run.journal.hosts, not run.has_optimum
-    _, share = run.metrics
+    names, hosts, (main, share) = run.network.names, run.journal.hosts, run.metrics
     degrees = [node["degree"] for node in run.status["nodes"]] if run.status else None
-    alone = run.history.curve("excess_risk", "alone").last(run.round)
+    alone, hurt = run.history.curve("excess_risk", "alone").last(run.round), run.hurt or ()
+    by_risk = main == "excess_risk"
+    by_gain = (run.lead == "gain_db" and by_risk) or bool(run.own_gain()[0])
     columns = [
         TableColumn("node", lambda node: str(names[node]), is_text=True),
         TableColumn("host", is_text=True, spare=4 if len(set(hosts.values())) < 2 else 1),
         TableColumn("state", is_text=True),
         TableColumn("round", lambda round_: figure(round_, "d"), spare=2),
-        TableColumn("loss", lambda loss: figure(loss, ".3g"))
-        if by_loss
-        else TableColumn("risk", lambda risk: figure(risk, ".1e")),
-        TableColumn(name_of(share).split()[-1], partial(share_figure, share), spare=1)
-        if by_loss
-        else TableColumn("gain", lambda gain: figure(gain, ".1f", " dB"), spare=3),
-        TableColumn("heard", lambda heard: "-" if heard is None else "{}/{}".format(*heard)),
+        TableColumn(
+            "risk" if by_risk else "loss", partial(figure, form=".1e" if by_risk else ".3g")
+        ),
+        TableColumn("gain", lambda gain: figure(gain, "z.1f", " dB"), spare=3 if by_risk else 0)
+        if by_gain
+        else TableColumn(name_of(share).split()[-1], partial(share_figure, share), spare=1),
+        TableColumn(
+            "heard",
+            lambda heard: "-" if heard is None else "{}/{}".format(*heard),
+            spare=int(run.lead == "own"),
+        ),
     ]
     rows, gained = [], run.gain() is not None
     for node in nodes:
-        second = node.accuracy
-        if not by_loss:
+        second = math.nan if by_gain else node.accuracy
+        if by_gain and node.state not in GONE:
             # The baselines may lag, and risks of different rounds don't compare.
             own = run.history.curve("excess_risk", node=node.number).last(alone[0])[1]
-            known = gained and own > 0 and node.state not in GONE
-            second = 10 * math.log10(alone[1] / own) if known else math.nan
+            second = decibels(alone[1], own) if gained else run.own_gain(node.number)[1]
         heard = None if degrees is None else (node.heard, degrees[node.number])
         host = hosts.get(str(names[node.number]), "-")
         values = (node.number, host, node.state, node.round, node.score, second, heard)
-        style = "" if node.state in ("learning", "done") else style_of(node.state)
+        style = "red" * (names[node.number] in hurt)
+        style = style if node.state in ("learning", "done") else style_of(node.state)
         rows.append(TableRow(node.number, values, style))
     return Content(columns, rows)
 

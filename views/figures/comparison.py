@@ -109,7 +109,12 @@ def roles_of(rows: Sequence[Row], varied: Sequence[str], view: View) -> Roles:
         if key != SEED and len(_groups(rows, [*used, key])) > len(_groups(rows, used)):
             fits_panels = series and not panel and len(_groups(rows, [key])) <= MAX_PANELS
             (panel if fits_panels else series).append(key)
-    y = view.y or next((key for key in DEFAULT_RESULTS if key in results), results[-1])
+    sites = "own.loss" in results and any(row.get("headline") == "own" for row in rows)
+    y = (
+        view.y
+        or "own.loss" * sites
+        or next((key for key in DEFAULT_RESULTS if key in results), results[-1])
+    )
     return Roles(view.x or along, y, along, series, panel)
 
 

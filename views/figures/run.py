@@ -104,7 +104,7 @@ def _of_first_trial(events: Events, name: str) -> list[dict[str, Any]]:
 def plot_run(folder: RunFolder, metric: str | None = None, axes: Axes | None = None) -> Figure:
     """The nodes, `alone`, `centralized` and the theory, with the faults marked."""
     curves = RunCurves(folder)
-    metric = metric or next((m for m in MAIN_METRICS if m in curves.metrics), MAIN_METRICS[0])
+    metric = metric or next((m for m in MAIN_METRICS if m in curves.metrics), "excess_risk")
     if metric not in curves.metrics:
         fix = f"It has {', '.join(curves.metrics)}." if curves.metrics else "It has no curves yet."
         raise InputError(f"{folder.path} has no metric {metric!r}. {fix}")
@@ -131,6 +131,9 @@ def plot_curves(
         label = "each node" if count < NODES_WITH_ROWS else f"the first {count} nodes"
         axes.plot(place(each.index), each, alpha=min(1.0, 2 / count**0.5), **faint)
         entries[label] = Line2D([], [], **faint)  # one line of many would be too pale to see
+    if metric.endswith(("accuracy", "r2")) and len(worst := curves.of("nodes", f"worst_{metric}")):
+        style = LEARNERS["nodes"] | {"linewidth": 1.0, "linestyle": "--"}
+        entries["worst node"] = _draw(axes, place(worst.index), worst, style)
     entries |= _constant_guess(axes, curves, metric)
     entries |= _finish(axes, metric, drawn, events, curves, view)
     _legend_below(axes, entries, make_room=own)

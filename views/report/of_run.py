@@ -10,7 +10,8 @@ from peergrad.base.errors import InputError
 from peergrad.views.figures.comparison import View
 from peergrad.views.figures.graph import plot_graph
 from peergrad.views.figures.run import plot_curves
-from peergrad.views.names import name_of
+from peergrad.views.figures.sites import plot_sites
+from peergrad.views.names import gain_words, leading_metrics, name_of, some_names
 from peergrad.views.report.page import (
     MAX_ROWS,
     Content,
@@ -29,6 +30,7 @@ from peergrad.views.results import StoredRun
 from peergrad.views.values import ERROR, Judge, measured, rounded, settings_text
 
 CAPTIONS = {
+    "loss": "Each site's loss on its own rows: held-out ones, or else those that came next.",
     "excess_risk": "Risk above that of the optimum.",
     "test_loss": "The loss on the test rows.",
     "test_accuracy": "Accuracy on the test rows.",
@@ -36,7 +38,6 @@ CAPTIONS = {
     "train_loss": "The loss on the training rows.",
     "train_accuracy": "Accuracy on the training rows.",
     "train_r2": "R² on the training rows.",
-    "loss": "The loss on the nodes' own samples.",
     "accuracy": "Accuracy on the nodes' own samples.",
     "auc": "The area under the ROC curve, on the nodes' own samples.",
     "recall": "Recall on the nodes' own samples.",
@@ -44,7 +45,17 @@ CAPTIONS = {
     "global_regret": "Global regret, against the best model in hindsight.",
     "expected_regret": "The excess risk, summed over nodes and rounds.",
 }
-_UNLISTED = ("format", "status", "reason", "warnings", "regret.note", "fingerprint")
+Tile = tuple[str, str, str]  # a title, a value and a remark
+_UNLISTED = (
+    "format",
+    "headline",
+    "own_rows",
+    "status",
+    "reason",
+    "warnings",
+    "regret.note",
+    "fingerprint",
+)
 _EVENT_COLUMNS = ("round", "seconds", "event", "node")
 
 
@@ -57,6 +68,8 @@ def chosen_metrics(available: Sequence[str], first: str | None = None) -> list[s
 
 def caption(metric: str, trials: int) -> str:
     text = CAPTIONS.get(metric, f"The {name_of(metric)}.")
+    if metric.startswith(("test_", "train_")):
+        text += " Lines are means over the nodes."
     return text + " Bands are one standard error over the trials." * (trials > 1)
 
 
@@ -141,13 +154,15 @@ def run_page(run: StoredRun, view: View, judge: Judge | None, gallery: Gallery) 
     if view.y and view.y not in curves.metrics:
         known = ", ".join(curves.metrics) or "none yet"
         raise InputError(f"For one run, --y names a curve, not {view.y!r}. It has {known}.")
+    leading = (each for each in leading_metrics(run.summary["headline"]) if each in curves.metrics)
+    sites = _sites_figure(run, gallery)
     figures = [
         gallery.add(
             plot_curves(curves, run.events, metric, view=view),
             file_stem(metric, view),
             caption(metric, curves.trials),
         )
-        for metric in chosen_metrics(curves.metrics, view.y)
+        for metric in chosen_metrics(curves.metrics, view.y or next(leading, None))
     ]
     keys = result_keys([run])
     halves = (keys[: (len(keys) + 1) // 2], keys[(len(keys) + 1) // 2 :])
@@ -160,7 +175,7 @@ def run_page(run: StoredRun, view: View, judge: Judge | None, gallery: Gallery) 
         tiles([*_headlines(run)]),
         *map(note, notes_of(run)),
         section("Expectations", expect_table([run], judge)),
-        section("Figures", side_by_side([*figures, graph_figure(run, gallery)])),
+        section("Figures", side_by_side([sites, *figures, graph_figure(run, gallery)])),
         section(
             "Results",
             side_by_side(results_table([run], half) for half in halves),
@@ -172,37 +187,82 @@ def run_page(run: StoredRun, view: View, judge: Judge | None, gallery: Gallery) 
     )
 
 
-def _headlines(run: StoredRun) -> Iterator[tuple[str, str, str]]:
-    results = run.results if run.summary["status"] != "diverged" else {}
-    if (risk := results.get("excess_risk.mean")) is not None:
-        yield "Excess risk", f"{risk:.3g}", f"alone: {rounded(results.get('excess_risk.alone'))}"
-    elif not (results.get("test.loss") or results.get("train.loss")):
-        for metric in chosen_metrics(run.curves.metrics):
-            if not (curve := run.curves.of("nodes", metric)["mean"]).empty:
-                yield (
-                    _title(metric),
-                    rounded(float(curve.iloc[-1])),
-                    f"at round {curve.index[-1]:,}",
-                )
-    nodes = run.network.nodes if run.network else 1
-    honest = max(nodes - len(run.unscored.get("liar", ())), 1)
+def _sites_figure(run: StoredRun, gallery: Gallery) -> Element | None:
+    own = run.summary["own"]
+    if run.summary["headline"] != "own" or own["hurt"] is None:
+        return None
+    figure = plot_sites(run.summary["nodes"]["names"], own)
+    return gallery.add(figure, "own", "What cooperating does for each site, on its own rows.")
+
+
+def _site_tiles(run: StoredRun) -> Iterator[Tile]:
+    results, hurt = run.results, run.summary["own"]["hurt"]
+    if (loss := results["own.loss"]) is None:
+        return
+    rows = "held-out rows" if results["own_rows"] == "held-out" else "each row as it came"
+    alone = "" if results["own.alone"] is None else f"; alone: {results['own.alone']:.4g}"
+    yield "Loss on own rows", f"{loss:.4g}", f"mean of the sites; {rows}{alone}"
+    if (gain := results["own.gain_db"]) is not None:
+        words = gain_words(gain, results.get(ERROR + "own.gain_db"))
+        yield "Gain on own rows", f"{gain:z.2f} dB", words
+        count = f"{len(hurt):,} of {results['nodes.alive']:,}"
+        yield (
+            "Sites that are hurt",
+            count,
+            some_names(hurt, 20) or "none is clearly worse than alone",
+        )
+
+
+def _risk_tiles(run: StoredRun) -> Iterator[Tile]:
+    results, headline = run.results, run.summary["headline"]
+    if (risk := results["excess_risk.mean"]) is None:
+        return
+    rival = "centralized" if headline == "own" else "alone"
+    yield "Excess risk", f"{risk:.3g}", f"{rival}: {rounded(results[f'excess_risk.{rival}'])}"
+    honest = max(len(run.summary["nodes"]["names"]) - len(run.unscored.get("liar", ())), 1)
     for key, title, remark in (
         ("gain_db", "Gain over alone", f"10 log10 N = {10 * math.log10(honest):.2f} dB"),
         ("gap_db", "Gap to centralized", "0 dB would match it"),
     ):
-        if (value := results.get(key)) is not None:
+        if (value := results[key]) is not None and key in (headline, "gap_db"):
             error = results.get(ERROR + key)
             yield title, f"{value:.2f}{f' ± {error:.2f}' if error else ''} dB", remark
-    rows = "test" if run.summary.get("test", {}).get("nodes") else "train"
-    for name in ("accuracy", "r2", "auc", "recall", *(["loss"] * (risk is None))):
-        if (value := results.get(f"{rows}.{name}")) is not None:
-            others = {"constant guess": "constant", "alone": "alone", "centralized": "centralized"}
+
+
+def _score_tiles(run: StoredRun) -> Iterator[Tile]:
+    results, rows = run.results, "test" if run.summary["test"]["nodes"] else "train"
+    others = {"mean": "mean", "constant guess": "constant", "alone": "alone"}
+    if run.summary["headline"] == "own":  # a lone site is not meant for everyone's rows
+        del others["alone"]
+    for name in ("accuracy", "r2", "auc", "recall", *["loss"] * (not results["optimum_risk"])):
+        if (value := results[f"{rows}.{name}"]) is not None:
             remarks = [
                 f"{word}: {other:.4g}"
-                for word, key in others.items()
+                for word, key in (others | {"centralized": "centralized"}).items()
                 if (other := results.get(f"{rows}.{key}.{name}")) is not None
             ]
-            yield _title(f"{rows}.{name}"), f"{value:.4g}", "; ".join(["worst node", *remarks])
+            yield _title(f"{rows}.{name}"), f"{value:.4g}", "; ".join(remarks)
+
+
+def _latest_tiles(run: StoredRun) -> Iterator[Tile]:
+    """Where the curves end, if there is no more than that."""
+    for metric in chosen_metrics(run.curves.metrics):
+        if metric != "loss" or run.results["own.loss"] is None:
+            curve = run.curves.of("nodes", metric)["mean"]
+            for round_, value in curve.tail(1).items():
+                yield _title(metric), rounded(value), f"at round {round_:,}"
+
+
+def _headlines(run: StoredRun) -> Iterator[Tile]:
+    """What the summary's `headline` names comes first."""
+    if run.summary["status"] == "diverged":
+        yield from _latest_tiles(run)
+        return
+    results, headline = run.results, run.summary["headline"]
+    nodes = run.network.nodes if run.network else 1
+    risks, scores = [*_risk_tiles(run)], [*_score_tiles(run)]
+    yield from _site_tiles(run) if headline == "own" else ()
+    yield from (risks + scores if headline == "gain_db" else scores + risks) or _latest_tiles(run)
     if sent := results.get("messages.sent"):
         lost, size = results.get("messages.lost") or 0, results.get("messages.bytes") or 0
         yield "Messages", f"{sent:,}", f"{lost / sent:.1%} lost, {size / 1e6:,.1f} MB"
@@ -224,9 +284,11 @@ def _nodes_table(run: StoredRun) -> Element | None:
         return None
     order, rest = list(range(network.nodes)), ""
     dead = {node: f" ({word})" for word, nodes in run.unscored.items() for node in nodes}
+    if run.summary["headline"] == "own":
+        dead |= {network.number(name): " (hurt)" for name in run.summary["own"]["hurt"] or ()}
     if network.nodes > MAX_ROWS and (risks := run.by_node.get("excess risk")):
         order.sort(key=lambda k: (k not in dead, -(risks[k] or 0.0)))
-        rest = "The dead come first, and then the highest excess risks."
+        rest = "The dead and the hurt come first, and then the highest excess risks."
     rows = [
         [
             str(network.names[k]) + dead.get(k, ""),

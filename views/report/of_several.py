@@ -38,6 +38,7 @@ from peergrad.views.values import ERROR, Judge, Row, measured, settings_text, ty
 
 MAX_CURVES = 14  # in one figure
 MAX_OWN_FIGURES = 6  # runs that are also drawn one by one
+_SITE_COLUMNS = ("own.loss", "own.gain_db", "own.hurt")
 _CELL_COLUMNS = ("excess_risk.mean", "gain_db", "gap_db", "test.loss", "test.accuracy", "test.r2")
 _COST_COLUMNS = ("disagreement", "messages.bytes", "messages.lost")
 
@@ -188,7 +189,10 @@ def badges(statuses: Sequence[str]) -> list[Element]:
 
 
 def overview(keys: Sequence[str], rows: Sequence[Row], extra: str | None = None) -> Element | None:
-    wanted = dict.fromkeys([*([extra] if extra else []), *_CELL_COLUMNS, *_COST_COLUMNS])
+    headlines = {row.get("headline", "gain_db") for row in rows if row["status"] == "finished"}
+    usual = [key for key in _CELL_COLUMNS if key != "gain_db" or key in headlines]
+    sites = _SITE_COLUMNS if "own" in headlines else ()
+    wanted = dict.fromkeys([*([extra] if extra else []), *sites, *usual, *_COST_COLUMNS])
     results = [key for key in wanted if any(row.get(key) is not None for row in rows)]
     texts = ("expect", "reason", "warnings", "folder")
     words = [key for key in texts if any(row.get(key) for row in rows)]

@@ -56,7 +56,7 @@ def test_names_stay_text_on_the_plain_console(odd_names):
     assert r"\x1b[2Jx" in closing
     node = {"state": "learning", "round": 1, "excess_risk": 0.1, "heard": 2, "degree": 2}
     screen = io.StringIO()
-    table = console._node_table([node | {"name": name} for name in NAMES], 20)
+    table = console._node_table([node | {"name": name} for name in NAMES], "gain_db", 20)
     Console(file=screen, width=80).print(table)
     assert [line.split()[0] for line in screen.getvalue().splitlines()[1:]] == SHOWN
 

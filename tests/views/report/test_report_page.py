@@ -137,7 +137,7 @@ def test_a_killed_run_with_private_data_or_with_nothing_yet(run_of_trials, tmp_p
     )
     page, figures = report(tmp_path)
     assert figures == ["loss", "accuracy", "disagreement", "graph"]
-    assert page.texts[page.texts.index("Loss") + 1] == "0.375"
+    assert page.texts[page.texts.index("Loss on own rows") + 1] == "0.375"
 
 
 def test_a_large_graph_gives_a_small_page(tmp_path):
