@@ -4,27 +4,42 @@ compare.json says what is compared, and names the sweeps in tuning/ and winners/
 figures are made from those.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted, suggestion
 from peergrad.results.folder import FORMAT, RunFolder
-from peergrad.views.names import CURVE_OF, is_share, name_of, settings_label
-from peergrad.views.results import StoredRun
+from peergrad.results.summary import decibels
+from peergrad.views.names import CURVE_OF, LAST_TENTH, is_share, name_of, settings_label
+from peergrad.views.results import StoredRun, last_tenth
 from peergrad.views.sweeps import MET, Cell, SweepFolder
 from peergrad.views.values import ERROR, Judge, Row, is_number, rounded, settings_text
 
 TABLE_KINDS = (".csv", ".md", ".tex")
 _TUNED_ON = ("excess_risk.mean", "test.loss", "train.loss")  # the first that the runs have
-_COLUMNS = ("excess_risk.mean", "test.loss", "test.accuracy", "test.r2")
+_AT_SITES = ("own.loss", "own.gain_db", "own.hurt")
+_COLUMNS = ("excess_risk.mean", "test.mean.loss", "test.mean.accuracy", "test.mean.r2")
+_OF_WORST_NODE = ("test.accuracy", "test.r2")
 _OF_RARE_LABELS = ("test.auc", "test.recall")
 _RARE = 0.85  # where a constant guess is right this often, accuracy says little
 _COSTS = ("disagreement", "bytes", "seconds")
-_METRICS = ("excess_risk", "test_loss", "test_accuracy", "test_r2", "train_loss", "disagreement")
+_METRICS = ("loss", "excess_risk", "test_loss", "test_accuracy", "test_r2", "train_loss")
+#: A result in decibels: its metric, and the learners above and below the line.
+_RATIOS = {
+    "gain_db": ("excess_risk", "alone", "nodes"),
+    "gap_db": ("excess_risk", "nodes", "centralized"),
+    "own.gain_db": ("loss", "alone", "nodes"),
+}
+_TOTALS = ("messages.bytes", "regret.global")
+_TIE = 2.0  # standard errors of a difference
 
 
 @dataclass(frozen=True)
@@ -50,14 +65,64 @@ class ComparisonPlan:
 
 
 def default_result(rows: Sequence[Row]) -> str | None:
-    return next((key for key in _TUNED_ON if best_of(rows, key)), None)
+    keys = ("own.loss",) * _of_sites(rows) + _TUNED_ON
+    return next((key for key in keys if best_of(rows, key)), None)
+
+
+def _of_sites(rows: Sequence[Row]) -> bool:
+    return any(row.get("headline") == "own" for row in rows)
 
 
 def best_of(rows: Sequence[Row], key: str) -> Row | None:
     """Among those that finished. The first wins a tie."""
-    sign = -1 if is_share(key) or key in ("gain_db", "nodes.alive") else 1
+    sign = -1 if is_share(key) or key.endswith(("gain_db", "nodes.alive")) else 1
     sound = [row for row in rows if row["status"] == "finished" and is_number(row.get(key))]
     return min(sound, key=lambda row: sign * row[key], default=None)
+
+
+def level_with_best(rows: Sequence[Row], key: str) -> list[Row]:
+    """The best, and those that chance alone may have put behind it."""
+    if not (best := best_of(rows, key)):
+        return []
+
+    def is_level(row: Row) -> bool:
+        error = math.hypot(*(each.get(ERROR + key) or 0 for each in (row, best)))
+        return math.isclose(row[key], best[key], rel_tol=1e-4, abs_tol=_TIE * error)
+
+    return [row for row in rows if best_of([row], key) and is_level(row)]
+
+
+def ranking_key(rows: Sequence[Row], home: Path, by: str) -> str:
+    """What to rank these rows on. It adds that to them, from their folders in `home`.
+
+    Under a constant step the last estimate is one draw from a cloud, so a mean of many stands in.
+    """
+    scored = [row for row in rows if best_of([row], by)]
+    runs = [StoredRun(RunFolder(home / row["folder"]), "") for row in scored]
+    if by in _TOTALS or not any(map(_is_noisy, runs)):
+        return by
+    found = [_settled(run, by) for run in runs]
+    if not all(len(values) and np.isfinite(values).all() for values in found):
+        return by  # it has no curve
+    for row, values in zip(scored, found, strict=True):
+        row[LAST_TENTH + by] = float(values.mean())
+        row[ERROR + LAST_TENTH + by] = float(values.sem()) if len(values) > 1 else None
+    return LAST_TENTH + by
+
+
+def _is_noisy(run: StoredRun) -> bool:
+    settings = run.settings
+    return (
+        settings.get("algorithm.step") == "constant" and settings.get("data.batch_size") != "full"
+    )
+
+
+def _settled(run: StoredRun, by: str) -> pd.Series:
+    if by not in _RATIOS:
+        return last_tenth(run, "nodes", CURVE_OF.get(by, by))
+    metric, *learners = _RATIOS[by]
+    above, below = (last_tenth(run, learner, metric) for learner in learners)
+    return above.combine(below, decibels)
 
 
 class ComparisonFolder:
@@ -132,6 +197,8 @@ class ComparisonResults:
         live = any(method.cells[0].is_live for method in plan.methods)
         self.names = {"seconds": "time (s)" if live else "virtual time (s)"} | plan.names
         self.by = plan.by or default_result(self.rows)
+        self.ranked_by = ranking_key(self.rows, folder.path, self.by or "")
+        self.leaders = level_with_best(self.rows, self.ranked_by)
 
     def _row(self, method: Method, judge: Judge | None) -> Row:
         said = [*method.warnings]
@@ -148,8 +215,7 @@ class ComparisonResults:
             if found["status"] == "finished":
                 self.runs[method.label] = stored = StoredRun(run, method.label)
                 row = row | _costs(stored) | found | row
-                warnings = stored.summary.get("warnings", ())
-                said += [each["text"] for each in warnings if self._matters(each["code"])]
+                said += [each["text"] for each in stored.summary["warnings"]]
                 said += [f"expect {row['expect']}"] if row.get("expect") not in (None, MET) else []
             else:
                 reason = " ".join((found.get("reason") or "").splitlines())
@@ -158,25 +224,24 @@ class ComparisonResults:
             self._warned.setdefault(text, []).append(method.label)
         return row | {"warnings": " ".join(said) or None}
 
-    def _matters(self, warning: str) -> bool:
-        """One warning only explains the gain, which few tables show."""
-        return warning != "unequal-data" or "gain_db" in (self.plan.by, *(self.plan.columns or ()))
-
     @cached_property
     def columns(self) -> list[str]:
         """The results that the readable tables show."""
         rare = any(
             "class_weight" in key for run in self.runs.values() for key in run.settings
         ) or any((row.get("test.constant.accuracy") or 0) > _RARE for row in self.rows)
-        usual = (self.by or "", *_COLUMNS, *_OF_RARE_LABELS * rare, *_COSTS)
+        usual = [self.ranked_by, self.by or "", *_AT_SITES * _of_sites(self.rows), *_COLUMNS]
+        usual += [*_OF_WORST_NODE, *_OF_RARE_LABELS * rare, *_COSTS]
         known = [key for key in usual if any(is_number(row.get(key)) for row in self.rows)]
-        return self.plan.columns or list(dict.fromkeys(known))
+        if chosen := self.plan.columns:
+            known = [self.ranked_by] * (self.by in chosen and self.ranked_by != self.by) + chosen
+        return list(dict.fromkeys(known))
 
     @cached_property
     def metrics(self) -> list[str]:
         """Those that have curves, with the one that was tuned on first."""
         known = {metric for run in self.runs.values() for metric in run.curves.metrics}
-        wanted = (CURVE_OF.get(self.by or "", self.by or ""), *_METRICS)
+        wanted = (CURVE_OF.get(self.by or "", self.by or ""), *_METRICS, "disagreement")
         return [metric for metric in dict.fromkeys(wanted) if metric in known]
 
     def metric(self, wanted: str | None) -> str:
@@ -196,6 +261,10 @@ class ComparisonResults:
         if self.by and any(method.tuning for method in self.plan.methods):
             tuned = counted(self.plan.tuning_trials, "other trial")
             text += f" Tuned on the {name_of(self.by, self.names)} of {tuned}."
+        if self.ranked_by.startswith(LAST_TENTH):
+            text += " Constant steps are ranked on the mean over the last tenth of the rounds."
+        if len(self.leaders) > 1:
+            text += f" Level for the best: {'; '.join(row['label'] for row in self.leaders)}."
         return text
 
     def baseline(self, learner: str, key: str) -> Row | None:
@@ -204,24 +273,27 @@ class ComparisonResults:
         return best_of(self.rows, own) if own else None
 
     def baseline_lines(self) -> Iterator[str]:
+        sites = _of_sites(self.rows)  # whose lone learners are not meant for everyone's rows
         for learner in ("alone", "centralized"):
             rows = (self.baseline(learner, key) for key in (self.by or "", *_TUNED_ON))
             if row := next(filter(None, rows), None):
                 known = [
                     f"{name_of(key, self.names)} {rounded(value)}"
-                    for key in self.columns
+                    for key in (_AT_SITES if sites and learner == "alone" else self.columns)
                     if (value := row.get(baseline_key(learner, key) or "")) is not None
                 ]
                 yield f"{learner}, with the steps of {row['label']}: {', '.join(known)}"
         guesses = (row.get("test.constant.accuracy") for row in self.rows)
         if guess := next(filter(None, guesses), None):
-            yield f"a constant guess: {name_of('test.accuracy', self.names)} {rounded(guess)}"
+            yield f"a constant guess: {name_of('test_accuracy', self.names)} {rounded(guess)}"
 
 
 def baseline_key(learner: str, key: str) -> str | None:
     group, _, name = key.partition(".")
-    if key == "excess_risk.mean":
+    if key in ("excess_risk.mean", "own.loss"):
         return f"{group}.{learner}"
+    if learner == "centralized":  # one learner, so its worst is its mean
+        name = name.removeprefix("mean.")
     return f"{group}.{learner}.{name}" if group in ("train", "test") else None
 
 

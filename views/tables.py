@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.filesize import decimal
 
 from peergrad.base.text import printable
-from peergrad.views.comparisons import ComparisonResults, best_of
+from peergrad.views.comparisons import ComparisonResults
 from peergrad.views.names import name_of
 from peergrad.views.sweeps import csv_text
 from peergrad.views.values import Row, measured
@@ -52,18 +52,18 @@ def readable_rows(
     number: Callable[[str], str] = str,
     best: str = "{}",
 ) -> list[list[str]]:
-    """The headings, then each method. `best` is the format of the best value that was tuned on."""
-    names, by = results.names, results.by
+    """The headings, then each method. `best` is the format of a value that is clearly the best."""
+    names, leaders = results.names, results.leaders
     keys = ("method", "tuned", *results.columns)
     lines = [[text(printable(name_of(key, names))) for key in keys]]
-    leader = best_of(results.rows, by) if by else None
     for row in results.rows:
         status = "" if row["status"] == "finished" else f"({row['status']})"
         words = (row["label"], f"{row['settings']} {status}".strip())
         lines.append([text(printable(word)) for word in words])
         for key in results.columns:
             value = number(_value(row, key))
-            lines[-1].append(best.format(value) if row is leader and key == by else value)
+            is_best = leaders == [row] and key == results.ranked_by
+            lines[-1].append(best.format(value) if is_best else value)
     return lines
 
 

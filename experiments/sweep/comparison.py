@@ -25,7 +25,7 @@ from peergrad.experiments.sweep.plan import (
     grid_of,
     naming,
 )
-from peergrad.experiments.sweep.running import Sweep, Workers
+from peergrad.experiments.sweep.running import Sweep, Workers, begun_in
 from peergrad.scenario import Scenario, scenario_from
 from peergrad.scenario.compare import ComparedScenario, CompareEntry
 from peergrad.scenario.expect import check
@@ -36,6 +36,7 @@ from peergrad.views.comparisons import (
     Method,
     best_of,
     default_result,
+    ranking_key,
 )
 from peergrad.views.names import settings_label
 from peergrad.views.sweeps import Cell, SweepFolder
@@ -127,12 +128,12 @@ def _tune(plan: ComparisonPlan, folder: ComparisonFolder, workers: Workers) -> C
 
 def _judged(method: Method, sweep: Sweep, by: str) -> Method:
     """A cell that diverged or failed has lost."""
-    rows, warnings = sweep.ordered_rows, []
+    rows, warnings = [*map(dict, sweep.ordered_rows)], []
     if failed := [row for row in rows if row["status"] == "failed"]:
         reason = " ".join((failed[0].get("reason") or "").splitlines())
         warnings.append(f"{counted(len(failed), 'tuning cell')} failed, and lost: {reason}")
     winner = None
-    if best := best_of(rows, by):
+    if best := best_of(rows, ranking_key(rows, sweep.folder.path, by)):
         winner = rows.index(best)
         warnings += _edges(method.cells, method.cells[winner])
     return replace(method, tuning=sweep.folder.path.name, winner=winner, warnings=warnings)
@@ -180,7 +181,8 @@ def _sweep(home: Path, method: Method, cells: list[Cell]) -> Sweep:
     digest = sha256(json.dumps(asdict(plan), sort_keys=True).encode()).hexdigest()[:10]
     algorithm = cells[0].table.get("algorithm", {}).get("name", "default")
     stem = re.sub(r"[^\w-]+", "-", re.split("[/:]", algorithm)[-1])[:40]
-    return Sweep(SweepFolder(home / f"{stem}-{digest}"), plan, method.label)
+    folder = begun_in(home, plan) or SweepFolder(home / f"{stem}-{digest}")
+    return Sweep(folder, plan, method.label)
 
 
 def _once_each(sweeps: dict[str, Sweep]) -> dict[str, Sweep]:

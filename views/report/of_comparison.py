@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from peergrad.base.errors import InputError
-from peergrad.views.comparisons import ComparisonFolder, ComparisonResults
+from peergrad.views.comparisons import ComparisonFolder, ComparisonResults, ranking_key
 from peergrad.views.figures.comparison import View
 from peergrad.views.figures.methods import plot_methods
 from peergrad.views.names import AXES, chosen_labels
@@ -49,7 +49,7 @@ def comparison_page(
             rows = list(sweep.rows(cells := sweep.read_plan(), None).values())
             tunings += [
                 note(f"{method.label}, in tuning/{method.tuning}:"),
-                overview(cells.keys, rows, results.by),
+                overview(cells.keys, rows, ranking_key(rows, sweep.path, results.by or "")),
             ]
     heads, *lines = readable_rows(results)
     return document(
