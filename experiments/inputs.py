@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from peergrad.base.errors import InputError
-from peergrad.base.files import replacing, writing
+from peergrad.base.files import private_folder, replacing, writing
 from peergrad.base.version import VERSION
 from peergrad.data.encoding import Encoding
 from peergrad.data.section import MEMORY
@@ -65,7 +65,7 @@ def write_model(
 ) -> None:
     """model.json says how to read the weights in estimates.npz."""
     with writing(folder.path):
-        folder.path.mkdir(parents=True, exist_ok=True)
+        private_folder(folder.path)
     content = {
         "format": FORMAT,
         **describe_model(model, folder),

@@ -43,7 +43,7 @@ def fresh_folder(name: str) -> Path:
     path, number = RUNS / stem, 1
     while True:
         try:
-            path.mkdir(parents=True)
+            path.mkdir(0o700, parents=True)
             return path
         except FileExistsError:
             number += 1

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,7 @@ from peergrad.results.summary import RunSummary, Status
 from peergrad.scenario import Scenario, parse_fault
 from peergrad.scenario.sharing import last_round
 from peergrad.scenario.steering import save_faults
+from peergrad.scenario.tuning import tuned
 
 MAX_STATUS_BYTES = 2**31 - 2**10
 
@@ -160,6 +162,7 @@ class PrivateScoring:
         self.keeper = Scorekeeper(self.network.nodes, 0, ReportSchedule(self.rounds), now)
         self._agreed: tuple[Encoding, Model] | None = None
         self._extensions: list[str] = []
+        self._settings: Mapping[str, object] = {}
 
     @property
     def lacks_encoding(self) -> bool:
@@ -174,13 +177,14 @@ class PrivateScoring:
 
     def regroup(self, roster: Roster) -> dict[int, int]:
         self.network, marks = members_network(roster), ReportSchedule(self.rounds)
-        self._extensions = roster.extensions
+        self._extensions, self._settings = roster.extensions, roster.settings
         self.keeper = Scorekeeper(self.network.nodes, 0, marks, time.monotonic())
         return {node: place for place, node in enumerate(roster.members)}
 
     def adopt(self, text: str) -> None:
-        encoding = extended(self._scenario.data, Encoding.from_json(text), self._extensions)
-        model = private_config(self._scenario, encoding, self._symmetric).model
+        scenario = tuned(self._scenario, self._settings)
+        encoding = extended(scenario.data, Encoding.from_json(text), self._extensions)
+        model = private_config(scenario, encoding, self._symmetric).model
         self._agreed, self._scores.size = (encoding, model), model.size
         write_model(self._folder, model, encoding, self.network.names)
 

@@ -9,8 +9,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from logging.handlers import RotatingFileHandler
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from peergrad.agents.checkpoints import StateFolder
 from peergrad.base.errors import InputError, RunError
@@ -66,6 +65,15 @@ class Scoring(Protocol):
     def summary(self, status: Status) -> RunSummary: ...
 
 
+class _LogFile(NamedTuple):
+    """A stream into logs/monitor.log."""
+
+    events: EventLog
+
+    def write(self, text: str) -> None:
+        self.events.add_log("monitor", text)
+
+
 class Recorder(Attendee):
     def __init__(
         self,
@@ -96,8 +104,7 @@ class Recorder(Attendee):
         folder, scoring = self._folder, self._scoring
         self._keep(folder=str(folder.path.absolute()))
         folder.summary.unlink(missing_ok=True)  # of an interruption
-        folder.logs.mkdir(exist_ok=True)
-        log_to(RotatingFileHandler(folder.logs / "monitor.log", "a", MAX_LOG_BYTES, 1))
+        log_to(logging.StreamHandler(_LogFile(self._events)))
         log.info("writing to %s", folder.path)
         folder.write_network(scoring.network)
         self._scores = scoring.open(folder, self._statuses, fresh=not folder.scenario.exists())
@@ -172,7 +179,7 @@ class Recorder(Attendee):
             if word.neighbour is None or 0 <= word.neighbour < self._scoring.network.nodes:
                 self._event(word.event[:100], word.node, word.round, neighbour=word.neighbour)
         elif self._statuses.add(word, time.monotonic()):
-            if word.encoding and self._scoring.lacks_encoding:
+            if word.encoding and word.encoding != self._kept.encoding:
                 self._scoring.adopt(word.encoding)
                 self._keep(encoding=word.encoding)
             if word.last:

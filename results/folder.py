@@ -15,7 +15,7 @@ import numpy as np
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.base.files import lock, replacing, unlock, writing
+from peergrad.base.files import lock, owner_only, private_folder, replacing, unlock, writing
 from peergrad.base.text import cell, shown
 from peergrad.graphs.network import Name, Network
 from peergrad.protocol.control import Excerpt, Read
@@ -86,7 +86,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Make the folder if need be, and keep other launchers out of it."""
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            private_folder(self.path)
             descriptor = lock(self.path)
         except BlockingIOError:
             raise InputError(f"{self.path} is in use by a run that is still going.") from None
@@ -177,7 +177,7 @@ class RunFolder:
 
     def append(self, path: Path, text: str) -> None:
         """If the disk fills up, no half line is left behind."""
-        with writing(path), path.open("ab", buffering=0) as file:
+        with writing(path), open(path, "ab", buffering=0, opener=owner_only) as file:
             size, data = file.tell(), text.encode()
             try:
                 while data:

@@ -182,7 +182,7 @@ class EventLog:
     def add_log(self, process: str, text: str) -> None:
         path = self.folder.logs / f"{process}.log"
         with writing(path):
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(0o700, exist_ok=True)
             if path.exists() and path.stat().st_size > MAX_LOG_BYTES:
                 path.replace(path.with_suffix(".old.log"))
         self.folder.append(path, text)
