@@ -1,8 +1,8 @@
 """The scenario's [graph] table, and the networks that it stands for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -129,9 +129,14 @@ class GraphSource:
     notes: tuple[str, ...] = ()
 
 
-def load_graph(section: GraphSection, given: "nx.Graph[Any] | None" = None) -> GraphSource:
-    """Read or generate the graph. One that is `given` takes the place of the kind or the file."""
-    section = section.resolved()
+def load_graph(
+    section: GraphSection, given: "nx.Graph[Any] | None" = None, names: Sequence[str] = ()
+) -> GraphSource:
+    """Read or generate the graph. One that is `given` takes the place of the kind or the file.
+
+    The nodes of a generated one take the `names`, if those are as many.
+    """
+    section, names = section.resolved(), () if given is not None or section.files else names
     if given is not None:
         if section.schedule not in (None, "matchings"):
             raise InputError('With a graph from Python, graph.schedule can only be "matchings".')
@@ -146,9 +151,13 @@ def load_graph(section: GraphSection, given: "nx.Graph[Any] | None" = None) -> G
     elif section.kind in SHAPES:
         topology = SHAPES[section.kind](section.nodes or DEFAULT_NODES)
     else:
-        return _random_source(section)
-    network = _weighted(_scheduled(topology, section), section.weights)
+        return _random_source(section, names)
+    network = _named(_weighted(_scheduled(topology, section), section.weights), names)
     return GraphSource(lambda seed, trial: network, notes=topology.notes)
+
+
+def _named(network: Network, names: Sequence[str]) -> Network:
+    return replace(network, names=[*names]) if len(names) == network.nodes else network
 
 
 def _scheduled(topology: Topology, section: GraphSection) -> Topology:
@@ -181,7 +190,7 @@ def _read(section: GraphSection) -> Topology:
     return topology
 
 
-def _random_source(section: GraphSection) -> GraphSource:
+def _random_source(section: GraphSection, names: Sequence[str]) -> GraphSource:
     kind, nodes = str(section.kind), section.nodes or DEFAULT_NODES
     if section.weights not in RULES:
         _matrix_path(section.weights)
@@ -194,7 +203,7 @@ def _random_source(section: GraphSection) -> GraphSource:
 
     @lru_cache(maxsize=1)
     def network(seed: int, trial: int) -> Network:
-        return weigh(_scheduled(graph.draw(seed, trial), section), section.weights)
+        return _named(weigh(_scheduled(graph.draw(seed, trial), section), section.weights), names)
 
     return GraphSource(network, varies=True)
 
