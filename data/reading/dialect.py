@@ -120,7 +120,7 @@ def find_separator(origin: str, lines: Sequence[str], first_line: int = 1) -> st
             regular = [record.cells for record in found if len(record.cells) == width]
             shares[separator] = len(regular) / len(found)
             split[separator] = sum(len(record.cells) > 1 for record in found) / len(found)
-            last = regular[-10:]
+            last = regular[1:][-10:] or regular  # the first may be a header
             numbers[separator] = sum(is_number(c) for row in last for c in row[:200]) / len(last)
     space = shares.pop(" ", 0.0)
     best = max(shares.values(), default=0.0)

@@ -10,7 +10,6 @@ import numpy as np
 from peergrad.base.errors import InputError
 from peergrad.data import limits
 from peergrad.data.reading import times
-from peergrad.data.reading.cells import Typed
 from peergrad.data.reading.dialect import Line, find_separator, is_number, records, usual_width
 from peergrad.data.reading.rows import PLACEHOLDERS, Decimal, folded, listed, parse_cell, quoted
 
@@ -202,20 +201,19 @@ def _is_header(origin: str, top: Line, rows: Sequence[list[str]], hints: Hints) 
 
 
 def find_decimal(origin: str, body: Sequence[Line]) -> Decimal | None:
-    """None if no number among these rows shows it."""
-    typed = any(Typed in map(type, record.cells) for record in body[:100])
+    """None if no number among these rows shows it. A cell that is no plain text has no say."""
+    typed = any(type(cell) is not str for record in body[:100] for cell in record.cells)
     cells = [
         (line, cell.strip())
         for line, row in body
-        if "." in (whole := "".join(row)) or "," in whole
         for cell in row
-        if type(cell) is not Typed
+        if type(cell) is str and ("." in cell or "," in cell)
     ]
     commas = [(line, cell) for line, cell in cells if "," in cell and _WITH_COMMA.fullmatch(cell)]
     if typed and len({cell for _, cell in commas}) < FEWEST_AMOUNTS:
         return "."
     if not commas:
-        return "." if any(map(is_number, {cell for _, cell in cells if "." in cell})) else None
+        return "." if any(map(is_number, {cell for _, cell in cells})) else None
     certain = sum(not _THOUSANDS.fullmatch(cell) for _, cell in commas)
     points = sum(
         bool(_WITH_POINT.fullmatch(cell)) and isinstance(parse_cell(cell, ","), str)

@@ -57,7 +57,7 @@ class Gatherer:
 
 
 def _has_comma(cell: str) -> bool:
-    return "," in cell and is_number(cell)
+    return type(cell) is str and "," in cell and is_number(cell)
 
 
 class RecordReader:

@@ -227,3 +227,14 @@ def test_an_agents_own_file_may_have_a_few_bad_rows(save):
 def test_json_under_a_line_that_is_no_json_is_named(top, load):
     with pytest.raises(InputError, match="line 1, character 1: this is not JSON"):
         load(top + "\n" + json.dumps([{"x": 1, "y": 2}] * 3, indent=1))
+
+
+def test_a_short_table_of_decimal_commas_is_split_at_its_semicolons(read):
+    found = read(["from;to;km", "weir;lock;1,5", "lock;quay;2,25", "quay;weir;1,0"])
+    assert found["km"] == [1.5, 2.25, 1]
+
+
+def test_a_json_number_beyond_a_float_is_named(load):
+    rows = [f'{{"x": {x}, "y": {k / 3}}}' for k, x in enumerate([*FLOW, "1e999", "9" * 400])]
+    with pytest.raises(InputError, match="line 31: column 'x' holds a number beyond"):
+        load("\n".join(rows))

@@ -10,7 +10,7 @@ from peergrad.base.errors import InputError
 from peergrad.data import limits
 from peergrad.data.reading import files
 from peergrad.data.reading.formats.base import DataFile, DataFormat
-from peergrad.data.reading.formats.json_lines import DECODER, TOO_DEEP, json_rows
+from peergrad.data.reading.formats.json_lines import RECORDS, TOO_DEEP, json_rows
 from peergrad.data.reading.rows import LABEL, Rows, listed, quoted
 
 USER = "user"
@@ -44,7 +44,7 @@ def _documents(file: DataFile) -> list[Any]:
     del content
     try:
         while (space := _SPACE.match(text, at)) and space.end() < len(text):
-            document, at = DECODER.raw_decode(text, space.end())
+            document, at = RECORDS.raw_decode(text, space.end())
             documents.append(document)
     except json.JSONDecodeError as error:
         raise InputError(

@@ -21,17 +21,18 @@ from peergrad.data.reading.formats.base import (
 from peergrad.data.reading.formats.table import TableReader
 from peergrad.data.reading.layout import Hints, arrange, find_decimal
 from peergrad.data.reading.records import Gatherer, ended, read_records
-from peergrad.data.reading.rows import Rows, folded, listed, quoted, same_names, twins
+from peergrad.data.reading.rows import Rows, folded, listed, quoted, same_names, spelled, twins
 
-# Numbers stay text, so that they are converted a block at a time, as a table's cells are.
-DECODER = json.JSONDecoder(parse_float=Typed, parse_int=Typed, parse_constant=str, strict=False)
+RECORDS = json.JSONDecoder(parse_int=float, parse_constant=str, strict=False)
+# For a request, whose cells are all text.
+DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 TOO_DEEP = f"it is nested deeper than the limit of {limits.MAX_DEPTH} levels"
 EMPTIEST = 50  # cells for each value, once a table has ...
 LARGE_CELLS = 10**7  # ... this many
 SAMPLE_OBJECTS = 100
 
 Values = Iterable[tuple[int, Any]]  # each with its place, from 1
-Leaves = dict[str, str]  # a record's cells, by column
+Leaves = dict[str, Any]  # a record's cells by column, each a text or a float
 
 
 class JsonLines(TextFormat):
@@ -69,7 +70,7 @@ def _values(lines: Iterable[str], bad: BadRows) -> Values:
         if not (text := line.strip().strip("\x1e\x1a")) or text.startswith(("#", "//")):
             continue
         try:
-            value = DECODER.decode(text)
+            value = RECORDS.decode(text)
         except json.JSONDecodeError as error:
             bad.add(f"line {number}", f"{quoted(text)} is not JSON: {error.msg.lower()}")
         except RecursionError:
@@ -85,7 +86,9 @@ def _leaves(value: Any, path: str, found: Leaves, depth: int = 1) -> Leaves:
     if depth > limits.MAX_DEPTH:
         raise RecursionError
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, str):  # which may hold half of a surrogate pair
+        if isinstance(item, float):
+            found[f"{path}{key}"] = item
+        elif isinstance(item, str):  # which may hold half of a surrogate pair
             found[f"{path}{key}"] = item if item.isascii() else _valid(item)
         elif isinstance(item, dict | list):
             _leaves(item, f"{path}{key}.", found, depth + 1)
@@ -119,7 +122,8 @@ def leaves_of(value: dict[str, Any]) -> Leaves:
 
 
 def _arrays(values: Values, bad: BadRows, unit: str) -> Iterator[Line]:
-    return (Line(place, [*leaves.values()]) for place, leaves in _flat(values, list, bad, unit))
+    for place, leaves in _flat(values, list, bad, unit):
+        yield Line(place, [c if isinstance(c, str) else Typed(spelled(c)) for c in leaves.values()])
 
 
 def json_rows(origin: str, values: Values, bad: BadRows, hints: Hints, unit: str) -> Rows:
