@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+from peergrad.base.arrays import Matrix
 from peergrad.base.errors import InputError
 from peergrad.data.encoding import Encoded
 from peergrad.data.predicting import Predictions, predict_rows
 from peergrad.data.reading.formats.json_lines import DECODER
 from peergrad.fleet.serving.health import ServedModel
-from peergrad.fleet.serving.rows import Object
+from peergrad.fleet.serving.rows import ORIGIN, Object, Refusals, encode_request
 
 MAX_ROWS = 1000
 
 
 def answer(served: ServedModel, body: bytes, threshold: float | None) -> Any:
-    """An object for an object, and a list for a list."""
+    """An object for an object, and a list for a list. In a list, a refused row has its `error`."""
     try:
         given = DECODER.decode(body.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -26,21 +27,41 @@ def answer(served: ServedModel, body: bytes, threshold: float | None) -> Any:
         raise InputError(f"A request holds at most {MAX_ROWS:,} rows.")
     if not objects:
         return []
-    encoding, found = served.encoding, predictions(served, objects, threshold)
-    answers: list[dict[str, Any]]
-    if encoding.task == "regression":
-        answers = [{"prediction": value} for value in found.targets.tolist()]
-    else:
-        names = encoding.label_names
-        answers = [
-            {"prediction": label, "probabilities": dict(zip(names, shares, strict=True))}
-            for label, shares in zip(found.labels, found.probabilities.tolist(), strict=True)
-        ]
+    features, refusals = encode_request(served.encoding, served.screen, objects)
+    if refusals and isinstance(given, dict):
+        raise InputError(_reason(refusals, 0))
+    found = iter(_as_json(_predict(served, features, threshold)) if features.shape[0] else ())
+    answers = [
+        {"error": _reason(refusals, row)} if row in refusals else next(found)
+        for row in range(len(objects))
+    ]
     return answers if isinstance(given, list) else answers[0]
 
 
 def predictions(
     served: ServedModel, objects: Sequence[Object], threshold: float | None
 ) -> Predictions:
-    encoded = Encoded(served.encoder.features(objects), None)
+    """Of every row, or none: an array has no place for a refusal."""
+    features, refusals = encode_request(served.encoding, served.screen, objects)
+    if refusals:
+        raise InputError(_reason(refusals, min(refusals)))
+    return _predict(served, features, threshold)
+
+
+def _reason(refusals: Refusals, row: int) -> str:
+    return f"{ORIGIN}, row {row + 1}: {refusals[row]}."
+
+
+def _predict(served: ServedModel, features: Matrix, threshold: float | None) -> Predictions:
+    encoded = Encoded(features, None)
     return predict_rows(served.encoding, served.model, served.estimate, encoded, threshold)
+
+
+def _as_json(found: Predictions) -> list[dict[str, Any]]:
+    if found.encoding.task == "regression":
+        return [{"prediction": value} for value in found.targets.tolist()]
+    names = found.encoding.label_names
+    return [
+        {"prediction": label, "probabilities": dict(zip(names, shares, strict=True))}
+        for label, shares in zip(found.labels, found.probabilities.tolist(), strict=True)
+    ]

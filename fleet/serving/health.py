@@ -13,9 +13,9 @@ from peergrad.agents.sample_sources import Flow, ScoredSource, is_useless
 from peergrad.agents.spec import SampleSource
 from peergrad.base.arrays import Array
 from peergrad.data.encoding import Encoding
+from peergrad.data.encoding.screen import Screen
 from peergrad.data.reading.rows import listed
 from peergrad.fleet.saving import SaveGuard
-from peergrad.fleet.serving.rows import RequestEncoder
 from peergrad.learning.model import Model
 from peergrad.results.verdict import never_predicted
 
@@ -26,13 +26,10 @@ WORSE_LOSS, WORSE_ACCURACY = 1.1, 0.05  # than a constant's, so that a tie raise
 
 @dataclass(frozen=True)
 class ServedModel:
-    encoder: RequestEncoder
+    encoding: Encoding
+    screen: Screen | None  # if it has rows of its own
     model: Model
     estimate: Array
-
-    @property
-    def encoding(self) -> Encoding:
-        return self.encoder.encoding
 
 
 @dataclass(frozen=True)
@@ -97,9 +94,10 @@ def is_beaten_by_a_constant(scores: Mapping[str, float], classes: int, weighted:
 class HealthCheck:
     """Looks at an agent from its own thread. Like the saved model, the served one stays good."""
 
-    def __init__(self, source: SampleSource, initial: str) -> None:
+    def __init__(self, source: SampleSource, initial: str, screen: Screen | None = None) -> None:
         """`initial` is where its estimate came from, as in algorithm.initial."""
         self._source, self._random = source, initial == "random"
+        self._screen = screen
         self._trained = initial not in ("zero", "random")
         self._guard = SaveGuard(source, has_model=False)
         self._served: ServedModel | None = None
@@ -122,9 +120,9 @@ class HealthCheck:
             self._trained = not np.allclose(estimate, agent.spec.initial, 1e-6, 1e-12)
         changed = served is None or not np.array_equal(served.estimate, estimate)
         if self._trained and changed and self._guard.admits(agent):
-            known = served and served.encoding is encoding
-            encoder = served.encoder if served and known else RequestEncoder(encoding)
-            self._served = ServedModel(encoder, agent.spec.config.model, estimate.copy())
+            self._served = ServedModel(
+                encoding, self._screen, agent.spec.config.model, estimate.copy()
+            )
         model = agent.spec.config.model
         weighted = bool(model.class_weights or model.counted_from)
         if is_beaten_by_a_constant(scores, len(encoding.label_names), weighted):

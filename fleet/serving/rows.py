@@ -1,98 +1,95 @@
-"""From a request's JSON objects to features. What is wrong with them is an InputError."""
+"""From a request's JSON objects to features, by the encoder that reads files.
+
+A request of the wrong shape is an InputError. A bad reading costs only the row that holds it.
+"""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from peergrad.base.arrays import Array, Matrix
+from peergrad.base.arrays import Array, Mask, Matrix
 from peergrad.base.errors import InputError
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.encoder import SPARSE_FROM_FEATURES, encode
-from peergrad.data.encoding.parts import Number
+from peergrad.data.encoding.cleaning import unfit_cells
+from peergrad.data.encoding.encoder import empty_rows, encode, features_of, match_columns
+from peergrad.data.encoding.parts import Time
+from peergrad.data.encoding.screen import Screen
 from peergrad.data.limits import MAX_MAGNITUDE
 from peergrad.data.reading.cells import KEPT_CHARS, columns_of
 from peergrad.data.reading.formats import libsvm
 from peergrad.data.reading.formats.json_lines import TOO_DEEP, leaves_of
-from peergrad.data.reading.rows import Rows, folded, listed, parse_cell, quoted
+from peergrad.data.reading.rows import Column, Rows, folded, listed, parse_cell, quoted
 
 ORIGIN = "The request"
 MAX_CELLS = 200_000  # rows times the model's columns
-FEW_ROWS = 8  # up to which it is quicker to go cell by cell than column by column
-KEPT_WORDS = 1024
 IMAGE = "image"
+WILD = "which is far outside what the model has learned from"
 
 Object = dict[str, Any]  # as `json_lines.DECODER` gives it, with numbers as text
+Refusals = dict[int, str]  # why, by the row's place
 
 
-class RequestEncoder:
-    """A missing value must be sent as null, so that a mistyped key cannot pass for one."""
+def encode_request(
+    encoding: Encoding, screen: Screen | None, objects: Sequence[Object]
+) -> tuple[Matrix, Refusals]:
+    """The features of the rows that are not refused."""
+    if encoding.sparse:
+        return encode(encoding, _sparse_rows(objects)).features, {}
+    if encoding.images:
+        return encode(encoding, _image_rows(objects)).features, {}
+    names = encoding.used_columns
+    if len(objects) * len(names) > MAX_CELLS:
+        raise InputError(f"A request holds at most {MAX_CELLS:,} cells.")
+    table = [_cells(names, row, f"{ORIGIN}, row {at}") for at, row in enumerate(objects, 1)]
+    rows = Rows(ORIGIN, dict(zip(names, columns_of(ORIGIN, table), strict=True)), named=True)
+    columns = match_columns(encoding.model_copy(update={"named": True}), rows)
 
-    def __init__(self, encoding: Encoding) -> None:
-        self.encoding = encoding
-        self._names = [part.column for part in encoding.parts]
-        self._by_name = encoding.model_copy(update={"named": True})
-        self._missing = set(map(parse_cell, encoding.reading.missing))
-        self._word = lru_cache(KEPT_WORDS)(self._encode_word)
-        self._alone: dict[str, Encoding] = {}
-
-    def features(self, objects: Sequence[Object]) -> Matrix:
-        if self.encoding.sparse:
-            return encode(self.encoding, _sparse_rows(objects)).features
-        if self.encoding.images:
-            return encode(self.encoding, _image_rows(objects)).features
-        if len(objects) * len(self._names) > MAX_CELLS:
-            raise InputError(f"A request holds at most {MAX_CELLS:,} cells.")
-        table = [self._cells(row, f"{ORIGIN}, row {at}") for at, row in enumerate(objects, 1)]
-        if len(table) <= FEW_ROWS and self.encoding.features < SPARSE_FROM_FEATURES:
-            try:
-                return np.array([self._plain_row(cells) for cells in table])
-            except InputError:
-                pass  # the columns' way says where the fault is
-        return _encode(self._by_name, table)
-
-    def _cells(self, row: Object, where: str) -> list[str]:
-        try:
-            leaves = leaves_of(row)
-        except RecursionError:
-            raise InputError(f"{where}: {TOO_DEEP}.") from None
-        if all(name in leaves for name in self._names):
-            return [leaves[name] for name in self._names]
-        by_folded = {folded(key): cell for key, cell in leaves.items()}
-        cells = {name: _cell(by_folded, folded(name)) for name in self._names}
-        if absent := [name for name, cell in cells.items() if cell is None]:
-            raise InputError(
-                f"{where} lacks a value or null for {listed(absent)}. "
-                f"It has {listed([*leaves]) or 'no key'}."
+    refusals: Refusals = {}
+    for name, cells, why in _bad_cells(encoding, screen, columns):
+        for row in np.flatnonzero(cells).tolist():
+            refusals.setdefault(
+                row, f"column {quoted(name)} holds {quoted(columns[name].text(row))}, {why}"
             )
-        return [cell or "" for cell in cells.values()]
+    for row in np.flatnonzero(empty_rows(encoding, columns)).tolist():
+        absent = [name for name, column in columns.items() if column.missing[row]]
+        refusals.setdefault(row, f"there is no value in {listed(absent)}")
+    if len(refusals) == len(rows):
+        return np.empty((0, encoding.features)), refusals
+    if refusals:
+        kept = np.delete(np.arange(len(rows)), [*refusals])
+        rows, columns = rows.take(kept), {name: own.take(kept) for name, own in columns.items()}
+    return features_of(encoding, rows, columns, []), refusals
 
-    def _plain_row(self, cells: list[str]) -> list[float]:
-        """Only a word costs a call of the encoder, and only the first time that it comes."""
-        features: list[float] = []
-        for at, (part, text) in enumerate(zip(self.encoding.parts, cells, strict=True)):
-            if isinstance(part, Number) and (value := self._number(part, text)) is not None:
-                features.append((value - part.centre) * part.factor)
-            else:
-                features += self._word(at, text[:KEPT_CHARS])
-        return features + [1.0] * self.encoding.intercept
 
-    def _number(self, part: Number, text: str) -> float | None:
-        """Its value, if that is an ordinary one."""
-        value = parse_cell(text[:KEPT_CHARS])
-        if isinstance(value, str) or not abs(value) <= MAX_MAGNITUDE or value in self._missing:
-            return None
-        return value if part.limits[0] <= value <= part.limits[1] else None
+def _bad_cells(
+    encoding: Encoding, screen: Screen | None, columns: dict[str, Column]
+) -> Iterator[tuple[str, Mask, str]]:
+    for name, cells in screen.wild(columns).items() if screen else ():
+        yield name, cells, WILD
+    times = {part.column for part in encoding.parts if isinstance(part, Time)}
+    for name, cells in unfit_cells(encoding, columns).items():
+        wanted = "a time, as in 2031-01-31T12:00" if name in times else "a number of a usable size"
+        yield name, cells, f"which is not {wanted}"
 
-    def _encode_word(self, at: int, text: str) -> list[float]:
-        part = self.encoding.parts[at]
-        if part.column not in self._alone:
-            own = {"parts": [part], "columns": [part.column], "intercept": False}
-            fields: dict[str, Any] = dict(self._by_name) | own
-            self._alone[part.column] = Encoding.model_construct(**fields)
-        return np.asarray(_encode(self._alone[part.column], [[text]]))[0].tolist()  # type: ignore[no-any-return]
+
+def _cells(names: list[str], row: Object, where: str) -> list[str]:
+    """A missing value must be sent as null, so that a mistyped key cannot pass for one."""
+    try:
+        leaves = leaves_of(row)
+    except RecursionError:
+        raise InputError(f"{where}: {TOO_DEEP}.") from None
+    if all(name in leaves for name in names):
+        return [leaves[name] for name in names]
+    by_folded = {folded(key): cell for key, cell in leaves.items()}
+    cells = {name: _cell(by_folded, folded(name)) for name in names}
+    if absent := [name for name, cell in cells.items() if cell is None]:
+        raise InputError(
+            f"{where} lacks a value or null for {listed(absent)}. "
+            f"It has {listed([*leaves]) or 'no key'}."
+        )
+    return [cell or "" for cell in cells.values()]
 
 
 def _cell(leaves: dict[str, str], name: str) -> str | None:
@@ -101,19 +98,6 @@ def _cell(leaves: dict[str, str], name: str) -> str | None:
         return leaves[name]
     parents = (name[:at] for at, mark in enumerate(name) if mark == ".")
     return "" if any(leaves.get(parent) == "" for parent in parents) else None
-
-
-def _encode(encoding: Encoding, table: list[list[str]]) -> Matrix:
-    names = [part.column for part in encoding.parts]
-    rows = Rows(ORIGIN, dict(zip(names, columns_of(ORIGIN, table), strict=True)), named=True)
-    for part, column in zip(encoding.parts, rows.columns.values(), strict=True):
-        if isinstance(part, Number) and (unfit := part.unfit(column) & ~column.wordy).any():
-            where = rows.where(int(unfit.argmax()))
-            raise InputError(f"{where}: column {quoted(part.column)} is beyond {MAX_MAGNITUDE:g}.")
-    try:
-        return encode(encoding, rows).features
-    except InputError as error:  # its advice is for the owner of a file
-        raise InputError(str(error).partition(" Fix that row")[0]) from None
 
 
 def _finite(cell: object) -> float | None:

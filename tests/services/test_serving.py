@@ -222,9 +222,11 @@ def test_a_declared_fleet_starts_with_no_rows_and_learns_a_class_that_comes_late
     until(lambda: health(own)["scores"]["rows"] == len(unsold) + len(rows))
     scores = health(own)["scores"]
     assert scores["accuracy"] > 0.75 > scores["constant_accuracy"] > 0.45
-    heights = [ROW | {"height": height} for height in (4800, 5200, None, 65535)]
-    low, high, missing, impossible = ask(port, "/predict", heights)[1]
-    assert (low["prediction"], high["prediction"], impossible) == ("no", "yes", missing)
+    heights = [ROW | {"height": height} for height in (4800, 5200, 5500, None, 65535, 50_000)]
+    low, high, higher, missing, code, wild = ask(port, "/predict", heights)[1]
+    assert (low["prediction"], high["prediction"], code) == ("no", "yes", missing)
+    assert higher["probabilities"]["yes"] > high["probabilities"]["yes"]  # a little over its max
+    assert "column 'height' holds '50000'" in wild["error"]
 
 
 def test_health_follows_an_agent_from_its_wait_to_the_end_of_its_feed(services):

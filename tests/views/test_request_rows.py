@@ -11,7 +11,7 @@ from peergrad.data.encoding.encoder import encode_file, encode_rows
 from peergrad.data.loading import load_data
 from peergrad.data.reading.formats.json_lines import DECODER
 from peergrad.data.section import DataSection
-from peergrad.fleet.serving.rows import RequestEncoder
+from peergrad.fleet.serving.rows import encode_request
 
 SCHEMA = {
     "heat": {"type": "number", "min": -300, "max": 90},
@@ -20,8 +20,9 @@ SCHEMA = {
 }
 
 
-def sent(encoder, rows):
-    features = encoder.features(DECODER.decode(json.dumps(rows)))
+def sent(encoding, rows):
+    features, refusals = encode_request(encoding, None, DECODER.decode(json.dumps(rows)))
+    assert not refusals
     return features if isinstance(features, np.ndarray) else features.toarray()
 
 
@@ -57,13 +58,25 @@ def test_odd_values_are_encoded_as_in_a_file(tmp_path, keys):
     rows = pumps(200, heats, (None, "GEAR ", 7.0, "7", "screw", True, "off", "ｖａｎｅ"))
     rows[5]["pump"], rows[6]["at"], rows[7]["HEAT"] = None, None, rows[7].pop("heat")
     expected = encode_file(encoding, as_file(tmp_path / "new.jsonl", rows)).features
-    encoder = RequestEncoder(encoding)
-    assert_allclose(sent(encoder, rows), expected, atol=1e-12)
-    assert_allclose([sent(encoder, [row])[0] for row in rows], expected, atol=1e-12)
-    with pytest.raises(
-        InputError, match=r"row 2: column 'at' holds 'soon', which is not a time\.$"
-    ):
-        sent(encoder, [rows[0], rows[1] | {"at": "soon"}])
+    assert_allclose(sent(encoding, rows), expected, atol=1e-12)
+    assert_allclose([sent(encoding, [row])[0] for row in rows], expected, atol=1e-12)
+    request = DECODER.decode(json.dumps([rows[0], rows[1] | {"at": "soon"}, rows[2]]))
+    features, refusals = encode_request(encoding, None, request)
+    assert_allclose(features, expected[[0, 2]], atol=1e-12)
+    assert refusals == {1: "column 'at' holds 'soon', which is not a time, as in 2031-01-31T12:00"}
+
+
+def test_a_time_in_several_columns_needs_them_all(tmp_path):
+    rows = [
+        {"year": 2031, "month": 1, "day": 1 + k // 24, "hour": k % 24, "heat": k % 7, "use": k / 3}
+        for k in range(240)
+    ]
+    encoding = load_data(DataSection(source=as_file(tmp_path / "a.jsonl", rows)), None, 1).encoding
+    assert any(name.endswith(":sin") for name in encoding.feature_names)
+    assert_allclose(sent(encoding, rows), encode_file(encoding, tmp_path / "a.jsonl").features)
+    del rows[0]["hour"]
+    with pytest.raises(InputError, match="lacks a value or null for 'hour'"):
+        sent(encoding, rows)
 
 
 def test_columns_with_no_header_go_by_position(tmp_path):
@@ -73,27 +86,25 @@ def test_columns_with_no_header_go_by_position(tmp_path):
     encoding = load_data(DataSection(source=str(path)), None, 1).encoding
     expected = encode_rows(encoding, [[3, 1.5]] * 20).features
     for count in (1, 20):
-        assert_allclose(
-            sent(RequestEncoder(encoding), [{"1": 1.5, "0": 3}] * count), expected[:count]
-        )
+        assert_allclose(sent(encoding, [{"1": 1.5, "0": 3}] * count), expected[:count])
 
 
 def test_sparse_rows_go_by_index(tmp_path):
     (path := tmp_path / "old.svm").write_text("1 1:2 3:4\n-1 2:1 3:1\n" * 10)
-    encoder = RequestEncoder(encoding := load_data(DataSection(source=str(path)), None, 1).encoding)
+    encoding = load_data(DataSection(source=str(path)), None, 1).encoding
     assert_allclose(
-        sent(encoder, [{"3": 4, "1": 2}]), encode_file(encoding, path).features[:1].toarray()
+        sent(encoding, [{"3": 4, "1": 2}]), encode_file(encoding, path).features[:1].toarray()
     )
     with pytest.raises(InputError, match="'heat' must be an index"):
-        sent(encoder, [{"heat": 1}])
+        sent(encoding, [{"heat": 1}])
 
 
 def test_an_image_is_an_array(tmp_path):
     images = np.random.default_rng(0).integers(256, size=(20, 4, 4), dtype=np.uint8)
     np.savez(path := tmp_path / "old.npz", x=images, y=np.arange(20) % 2)
-    encoder = RequestEncoder(encoding := load_data(DataSection(source=str(path)), None, 1).encoding)
+    encoding = load_data(DataSection(source=str(path)), None, 1).encoding
     expected = encode_file(encoding, path).features
-    assert_allclose(sent(encoder, [{"image": image.tolist()} for image in images]), expected)
+    assert_allclose(sent(encoding, [{"image": image.tolist()} for image in images]), expected)
     for bad in ({}, {"image": [[1], [2, 3]]}, {"image": [None] * 16}, {"image": 3}, {"image": [1]}):
         with pytest.raises(InputError, match="image"):
-            sent(encoder, [bad])
+            sent(encoding, [bad])
