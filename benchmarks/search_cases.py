@@ -62,7 +62,7 @@ def with_calm(keys: Keys) -> Keys:
         mixing, calm_s = 3 * mixing, 2 * AgentSpec.start_patience_s
     calm_rounds = max(exchanges, SHORT[1] + mixing) * algorithm["local_steps"]
     calm = {"kind": "slow", "nodes": [*range(nodes)], "start": storm_rounds}
-    calm["factor"] = keys["pace"] * calm_s / calm_rounds
+    calm["factor"] = max(1.0, keys["pace"] * calm_s / calm_rounds)
     narrow = draw.random() < 0.3 and not needs.needs_float64
     return keys | {
         "rounds": storm_rounds + calm_rounds,

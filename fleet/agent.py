@@ -358,14 +358,11 @@ class FleetNode(Attendee):
         return [f"{what}: {' '.join(cause.split())}" for what, cause in causes.items() if cause]
 
     async def _keep_showing(self, initial: str, encoding: Encoding) -> None:
-        member, check = self._member, HealthCheck(self._source, initial)
+        member, screen = self._member, self._learning.screen if self._learning else None
+        check = HealthCheck(self._source, initial, encoding, screen)
         while self._show:
-            screen = self._learning.screen if self._learning else None
-            warnings, problems = (screen.warnings, screen.problems) if screen else ((), ())
-            counts = self._saver.counts_on_disk
-            saved = {"rows": counts.rows, "skipped": counts.skipped, "clipped": counts.clipped}
-            about = (encoding, member.names, warnings, [*self._troubles, *problems])
-            self._show(check.of(self._service.agent, *about, saved if member.state.path else None))
+            saved = self._saver.counts_on_disk if member.state.path else None
+            self._show(check.of(self._service.agent, member.names, self._troubles, saved))
             await asyncio.sleep(TICK_S)
 
     async def _narrate(self) -> None:

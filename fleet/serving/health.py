@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from peergrad.agents.agent import AgentCore
-from peergrad.agents.sample_sources import Flow, ScoredSource, is_useless
+from peergrad.agents.sample_sources import Flow, SampleCounts, ScoredSource, is_useless
 from peergrad.agents.spec import SampleSource
 from peergrad.base.arrays import Array
 from peergrad.data.encoding import Encoding
@@ -19,6 +19,11 @@ from peergrad.fleet.saving import SaveGuard
 from peergrad.learning.model import Model
 from peergrad.results.verdict import never_predicted
 
+TOTALS = {
+    "rows": "Rows learned from",
+    "skipped": "Bad rows that were skipped",
+    "clipped": "Wild values that were left out or clipped",
+}
 STALE_S = 60.0  # with no news from the agent's thread
 FEWEST_COMPARED_ROWS = 500  # the scores of fewer are mostly those of the start
 WORSE_LOSS, WORSE_ACCURACY = 1.1, 0.05  # than a constant's, so that a tie raises no alarm
@@ -94,10 +99,12 @@ def is_beaten_by_a_constant(scores: Mapping[str, float], classes: int, weighted:
 class HealthCheck:
     """Looks at an agent from its own thread. Like the saved model, the served one stays good."""
 
-    def __init__(self, source: SampleSource, initial: str, screen: Screen | None = None) -> None:
+    def __init__(
+        self, source: SampleSource, initial: str, encoding: Encoding, screen: Screen | None
+    ) -> None:
         """`initial` is where its estimate came from, as in algorithm.initial."""
         self._source, self._random = source, initial == "random"
-        self._screen = screen
+        self._encoding, self._screen = encoding, screen
         self._trained = initial not in ("zero", "random")
         self._guard = SaveGuard(source, has_model=False)
         self._served: ServedModel | None = None
@@ -105,13 +112,12 @@ class HealthCheck:
     def of(
         self,
         agent: AgentCore,
-        encoding: Encoding,
         names: Sequence[object],
-        warnings: Sequence[str],
-        problems: Sequence[str] = (),
-        saved: Mapping[str, int] | None = None,
+        troubles: Sequence[str],
+        saved: SampleCounts | None,
     ) -> Health:
-        """`saved` has the counts of rows in the last state that reached a disk, if it keeps one."""
+        """`saved` is as in the last state that reached a disk, if it keeps one."""
+        encoding, screen, model = self._encoding, self._screen, agent.spec.config.model
         source, estimate, served = self._source, agent.estimate, self._served
         own, scores = source if isinstance(source, ScoredSource) else None, source.scores()
         if own and self._random:  # mixing alone moves the estimate
@@ -120,13 +126,12 @@ class HealthCheck:
             self._trained = not np.allclose(estimate, agent.spec.initial, 1e-6, 1e-12)
         changed = served is None or not np.array_equal(served.estimate, estimate)
         if self._trained and changed and self._guard.admits(agent):
-            self._served = ServedModel(
-                encoding, self._screen, agent.spec.config.model, estimate.copy()
-            )
-        model = agent.spec.config.model
+            self._served = ServedModel(encoding, screen, model, estimate.copy())
+        problems = [*troubles, *(screen.problems if screen else ())]
+        warnings = [*screen.warnings] if screen else []
         weighted = bool(model.class_weights or model.counted_from)
         if is_beaten_by_a_constant(scores, len(encoding.label_names), weighted):
-            problems = [*problems, "On new rows, the model does worse than a constant."]
+            problems.append("On new rows, the model does worse than a constant.")
         if (missed := scores.get("unpredicted")) is not None:
             label = encoding.label_names[int(missed)]
             warnings = [*warnings, never_predicted("The model", "new", label, weighted)["text"]]
@@ -141,5 +146,5 @@ class HealthCheck:
             neighbours={str(names[p.number]): bool(p.incarnation and not p.silent) for p in peers},
             warnings=warnings,
             troubles=problems,
-            totals=scores if saved is None else saved,
+            totals={name: getattr(saved, name) for name in TOTALS} if saved else scores,
         )

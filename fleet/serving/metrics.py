@@ -7,13 +7,7 @@ from typing import Any
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from peergrad.fleet.serving.health import Health
-
-_TOTALS = {
-    "rows": "Rows learned from",
-    "skipped": "Bad rows that were skipped",
-    "clipped": "Wild values that were clipped",
-}
+from peergrad.fleet.serving.health import TOTALS, Health
 
 
 def metrics(health: Health, answers: Mapping[int, int]) -> bytes:
@@ -38,10 +32,10 @@ class _AgentCollector:
         ):
             yield GaugeMetricFamily(f"peergrad_agent_{name}", meaning, value)
         if (totals := health.totals) is not None:  # a zero would look like a reset
-            for name, meaning in _TOTALS.items():
+            for name, meaning in TOTALS.items():
                 yield CounterMetricFamily(f"peergrad_agent_{name}", meaning, totals.get(name, 0))
 
-        scores = {name: value for name, value in health.scores.items() if name not in _TOTALS}
+        scores = {name: value for name, value in health.scores.items() if name not in TOTALS}
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         yield _labelled(gauge, "score", "On new rows, before they are learned", "score", scores)
         yield _labelled(gauge, "neighbour_heard", "1 while heard", "neighbour", health.neighbours)

@@ -57,6 +57,10 @@ def test_odd_values_are_encoded_as_in_a_file(tmp_path, keys):
     heats = (None, -200, "off", "NA", "61.5", "1,200", "-", 65535, 0, float("nan"), "#DIV/0!")
     rows = pumps(200, heats, (None, "GEAR ", 7.0, "7", "screw", True, "off", "ｖａｎｅ"))
     rows[5]["pump"], rows[6]["at"], rows[7]["HEAT"] = None, None, rows[7].pop("heat")
+    refusals = encode_request(encoding, None, DECODER.decode(json.dumps(rows)))[1]
+    assert {*refusals.values()} == {"there is no value in 'heat', 'pump.kind'"}
+    assert all(rows[at]["pump"] in (None, {"kind": None}, {"kind": "off"}) for at in refusals)
+    rows = [row for at, row in enumerate(rows) if at not in refusals]
     expected = encode_file(encoding, as_file(tmp_path / "new.jsonl", rows)).features
     assert_allclose(sent(encoding, rows), expected, atol=1e-12)
     assert_allclose([sent(encoding, [row])[0] for row in rows], expected, atol=1e-12)
