@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import psutil
 
 from peergrad.base.errors import InputError
 from peergrad.base.machine import free_memory, free_threads, raise_descriptor_limit
@@ -30,6 +29,8 @@ class Machine:
 
 
 def this_machine() -> Machine:
+    import psutil  # the small install lacks it
+
     free = min(psutil.virtual_memory().available, free_memory())
     threads = min(free_threads(), 2**22)
     return Machine("this machine", int(free), raise_descriptor_limit(), int(threads))
