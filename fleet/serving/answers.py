@@ -28,14 +28,18 @@ def answer(served: ServedModel, body: bytes, threshold: float | None) -> Any:
     if not objects:
         return []
     features, refusals = encode_request(served.encoding, served.screen, objects)
-    if refusals and isinstance(given, dict):
+    kept = [row for row in range(len(objects)) if row not in refusals]
+    answers: dict[int, dict[str, Any]] = {}
+    if kept:
+        found = _predict(served, features, threshold)
+        answers = dict(zip(kept, _as_json(found), strict=True))
+        refusals |= {kept[at]: "the model gives no number for it" for at in found.failed}
+    answers |= {row: {"error": _reason(refusals, row)} for row in refusals}
+    if isinstance(given, list):
+        return [answers[row] for row in range(len(objects))]
+    if refusals:
         raise InputError(_reason(refusals, 0))
-    found = iter(_as_json(_predict(served, features, threshold)) if features.shape[0] else ())
-    answers = [
-        {"error": _reason(refusals, row)} if row in refusals else next(found)
-        for row in range(len(objects))
-    ]
-    return answers if isinstance(given, list) else answers[0]
+    return answers[0]
 
 
 def predictions(

@@ -194,7 +194,7 @@ def test_a_log_on_a_late_disk_is_waited_for_and_no_counter_falls_at_a_crash(serv
 
 
 def test_a_sound_station_is_never_degraded(services, tmp_path, public_files):
-    with gzip.open(public_files / "data/beijing/Dongsi.csv.gz", "rt") as file:
+    with gzip.open(public_files / "data/beijing/Dingling.csv.gz", "rt") as file:
         header, *lines = file.readlines()[:3001]
     services.plan(ENDLESS + 'label = "PM2.5"\ndrop = ["No", "station"]\n', 1)
     services.coordinator()
