@@ -46,21 +46,25 @@ def encode_request(
     rows = Rows(ORIGIN, dict(zip(names, columns_of(ORIGIN, table), strict=True)), named=True)
     columns = match_columns(encoding.model_copy(update={"named": True}), rows)
 
-    refusals: Refusals = {}
-    for name, cells, why in _bad_cells(encoding, screen, columns):
-        for row in np.flatnonzero(cells).tolist():
-            refusals.setdefault(
-                row, f"column {quoted(name)} holds {quoted(columns[name].text(row))}, {why}"
-            )
-    for row in np.flatnonzero(empty_rows(encoding, columns)).tolist():
-        absent = [name for name, column in columns.items() if column.missing[row]]
-        refusals.setdefault(row, f"there is no value in {listed(absent)}")
+    refusals = _refusals(encoding, screen, columns)
     if len(refusals) == len(rows):
         return np.empty((0, encoding.features)), refusals
     if refusals:
         kept = np.delete(np.arange(len(rows)), [*refusals])
         rows, columns = rows.take(kept), {name: own.take(kept) for name, own in columns.items()}
     return features_of(encoding, rows, columns, []), refusals
+
+
+def _refusals(encoding: Encoding, screen: Screen | None, columns: dict[str, Column]) -> Refusals:
+    found: Refusals = {}
+    for name, cells, why in _bad_cells(encoding, screen, columns):
+        for row in {*np.flatnonzero(cells).tolist()} - found.keys():
+            found[row] = f"column {quoted(name)} holds {quoted(columns[name].text(row))}, {why}"
+    if empty := {*np.flatnonzero(empty_rows(encoding, columns)).tolist()} - found.keys():
+        gaps = {name: np.isnan(own.numbers) & ~own.wordy for name, own in columns.items()}
+        for row in empty:
+            found[row] = f"there is no value in {listed([n for n in gaps if gaps[n][row]])}"
+    return found
 
 
 def _bad_cells(
