@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import json
-import queue
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from peergrad.base.errors import InputError, RunError
 from peergrad.data.predicting import Predictions
 from peergrad.data.private import OwnStream
 from peergrad.data.reading.formats.json_lines import DECODER
+from peergrad.data.reading.journal import Journal, PipeRead
 from peergrad.data.reading.pipes import Chunk, LineSource
 from peergrad.data.section import DataSection
 from peergrad.deploy.access import Options
@@ -30,13 +32,16 @@ LOOK_S = 0.01
 
 
 class _FedLines(LineSource):
-    """The agent's stream: one JSON object a line."""
+    """The agent's stream: one JSON object a line. A journal keeps those not learned yet."""
 
     name, is_stream = "feed()", True
 
     def __init__(self) -> None:
-        self.waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self.waiting: deque[str] = deque()
         self.stream: OwnStream | None = None
+        self.replayed = 0  # lines that an earlier agent was fed
+        self._ready: deque[Chunk] = deque()
+        self._lock, self._news, self._stopped = threading.Lock(), threading.Event(), False
 
     def open(
         self,
@@ -47,15 +52,46 @@ class _FedLines(LineSource):
         journal: Path | None,
     ) -> OwnStream:
         as_json = section.model_copy(update={"format": None, "skip": None})
+        self._journal, seen = Journal(journal), saved.seen if saved else 0
+        self._number = max(seen, last.start.seen if (last := self._journal.last()) else 0)
+        for read in self._journal.replay(seen):
+            start = saved if saved and read.start.seen == seen else read.start
+            self._ready.append(Chunk(read.lines, start))
+            self.replayed += len(read.lines)
         self.stream = OwnStream(as_json, self, saved and StreamPosition())
         return self.stream
 
+    @property
+    def can_repeat(self) -> bool:
+        return False  # so that leaving the block learns what it can
+
+    def add(self, line: str) -> None:
+        self.waiting.append(line)
+        self._news.set()
+
     def chunks(self, saved: StreamPosition | None) -> Iterator[Chunk]:
-        while True:
-            taken = [self.waiting.get(), *(self.waiting.get() for _ in range(self.waiting.qsize()))]
-            if None in taken:
-                return
-            yield Chunk([line for line in taken if line], StreamPosition())
+        while not self._stopped or self._ready:
+            if self._ready:
+                yield self._ready.popleft()
+            else:
+                self._news.wait()
+                self._news.clear()
+                self._take()
+
+    def stop(self) -> None:
+        self._take()
+        self._stopped = True
+        self._news.set()
+
+    def release(self, position: StreamPosition) -> None:
+        self._journal.release(position.seen)
+
+    def _take(self) -> None:
+        with self._lock:
+            if lines := [self.waiting.popleft() for _ in range(len(self.waiting))]:
+                self._number += 1
+                self._journal.add(PipeRead(start := StreamPosition(seen=self._number), lines))
+                self._ready.append(Chunk(lines, start))
 
 
 class FleetAgent:
@@ -87,11 +123,17 @@ class FleetAgent:
     async def __aexit__(self, kind: type | None, *_: object) -> None:
         assert self._running
         self._leaving = True
-        try:
-            with contextlib.suppress(*([Exception] if kind else [])):
-                await asyncio.wrap_future(self._running)
-        finally:
-            self._lines.waiting.put(None)
+        with contextlib.suppress(*([Exception] if kind else [])):
+            await asyncio.wrap_future(self._running)
+        if not (self._options.state or self._has_used_all()) and self._fed and not kind:
+            raise RunError(
+                "Rows that were fed are not learned, since the fleet has not begun.\n"
+                "Call drain() before leaving the block, or give `state`, which keeps them."
+            )
+
+    def _has_used_all(self) -> bool:
+        lines = self._lines
+        return lines.stream is not None and lines.stream.has_used(lines.replayed + self._fed)
 
     async def _run(self) -> None:
         async def stay() -> None:
@@ -111,14 +153,13 @@ class FleetAgent:
         """Queue rows, each with its label. As in a stream, a bad one is skipped and counted."""
         lines = [_as_json(row) for row in _mappings(rows)]
         for line in lines:
-            await self._until(lambda: self._lines.waiting.qsize() < MAX_WAITING_LINES)
-            self._lines.waiting.put(line)
+            await self._until(lambda: len(self._lines.waiting) < MAX_WAITING_LINES)
+            self._lines.add(line)
             self._fed += 1
 
     async def drain(self) -> None:
         """Wait until it has learned from all that was fed, which needs the fleet to have begun."""
-        lines = self._lines
-        await self._until(lambda: lines.stream is not None and lines.stream.has_used(self._fed))
+        await self._until(self._has_used_all)
         for _ in range(2):  # the first may have been on its way
             await self._until(lambda shown=self._health: self._health is not shown)  # type: ignore[misc]
 

@@ -6,34 +6,31 @@ WAITING ──▶ AGREEING ──▶ LEARNING ──▶ ENDING
 """
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
-from functools import partial
 from typing import Any
 
-import numpy as np
-
 from peergrad.agents.runtime import Event, frame_limit
-from peergrad.agents.sample_sources import Backlog, SampleCounts, ScoredSource
+from peergrad.agents.sample_sources import ScoredSource
 from peergrad.agents.service import AgentService
-from peergrad.agents.spec import AgentSpec, SampleSource, ShardSource
+from peergrad.agents.spec import AgentSpec, SampleSource
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.process import beside
 from peergrad.data.encoding import Encoding
 from peergrad.data.own_data import OwnRows
-from peergrad.experiments.inputs import write_model
 from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.fleet.member import Member
+from peergrad.fleet.narration import log_progress, narrate, tell_why
 from peergrad.fleet.own_learning import OwnLearning
 from peergrad.fleet.reporting import MonitorLink
 from peergrad.fleet.roster_exchange import RosterExchange
-from peergrad.fleet.saving import AgentState, Saver, save_estimate
+from peergrad.fleet.saving import AgentState, Saver
 from peergrad.fleet.serving.health import Health, HealthCheck
+from peergrad.fleet.starting_point import continuing, shard_of, with_model
 from peergrad.protocol.coordinator_client import Attendee
 from peergrad.protocol.membership import (
     ABSENT_S,
@@ -47,14 +44,11 @@ from peergrad.protocol.messages import Snapshot, Steer
 from peergrad.protocol.roster import MAX_ROSTER_BYTES, Roster
 from peergrad.results.folder import RunFolder
 from peergrad.results.saved_model import as_they_are
-from peergrad.results.trial import Trial
-from peergrad.scenario.initial import load_initial
 
 log = logging.getLogger("peergrad.agent")
 TICK_S = 0.1  # also how old the served model may be
-SHORT_START_S = 3.0  # for neighbours that may well be absent
+STUCK_S = 15.0  # with no step, after which a stop goes ahead
 SETTLE_S = 1.0  # of mixing, once all data has ended
-FIRST_WORD_S, LONGEST_QUIET_S = 2.0, 3600.0  # between two lines of the log
 
 Prepared = tuple[AgentSpec, SampleSource, Encoding | None]
 Show = Callable[[Health], None]
@@ -65,14 +59,6 @@ class NodePhase(Enum):
     AGREEING = auto()  # with the neighbours, on the encoding of private data
     LEARNING = auto()
     ENDING = auto()  # all data has ended, and the monitor is yet to have the result
-
-
-def _shard_of(trial: Trial, node: int) -> tuple[AgentSpec, SampleSource]:
-    """A node that was added later gets no rows: all are shared out, and the baselines use those."""
-    if node < trial.network.nodes:
-        return trial.agent_spec(node, ""), ShardSource(trial.own_feed(node), trial.config)
-    spec = replace(trial.agent_spec(0, ""), node=node, accounted=False)
-    return spec, ScoredSource(Backlog(trial.config), trial.config, SampleCounts(), 0.0)
 
 
 class FleetNode(Attendee):
@@ -99,7 +85,7 @@ class FleetNode(Attendee):
         self._learning: OwnLearning | None = None
         if data is None:  # only this node's share of the scenario's data is kept
             trial = (experiment := member.read_shared_data()).trial(0)
-            self._shard = *_shard_of(trial, config.node), experiment.dataset.encoding
+            self._shard = *shard_of(trial, config.node), experiment.dataset.encoding
             limit = max(frame_limit(self._shard[0], trial.network.nodes), 2 * MAX_ROSTER_BYTES)
         else:
             self._learning = OwnLearning(member, saved, data)
@@ -126,13 +112,32 @@ class FleetNode(Attendee):
     async def run(self) -> None:
         answering = self._exchange.answer(self._service.inbox, self._member.keyring is not None)
         try:
-            prepared = await beside(self._join(), answering, self._tell_why())
+            telling = tell_why(lambda: self._waiting_for)
+            prepared = await beside(self._join(), answering, telling, self._show_waiting())
             while await self._learn(*prepared) and self._learning:
                 self._phase, self._restarted = NodePhase.AGREEING, True
                 prepared = await self._learning.prepare()
         finally:
             if self._learning:
                 self._learning.stop_reading()
+
+    async def learn_what_was_read(self, has_ended: Callable[[], bool]) -> None:
+        """At a stop, while `run` goes on. Rows that a restart will find again need no learning."""
+        if not (own := self._learning):
+            return
+        own.stop_reading()
+        counts, steps, stepped_at = self._saved.sample_counts, -1, time.monotonic()
+        while own.has_unsaved_rows and not has_ended():
+            if counts.steps != steps:
+                steps, stepped_at = counts.steps, time.monotonic()
+            elif time.monotonic() - stepped_at > STUCK_S:
+                log.warning("rows that were read are lost: it can neither learn nor save them")
+                return
+            if self._has_agent:
+                self._service.runtime.steer(replace(self._steer, pace=None))
+            await asyncio.sleep(TICK_S)
+        if self._show and steps >= 0:
+            await asyncio.sleep(TICK_S)  # so that what was last shown has those rows
 
     @property
     def _has_agent(self) -> bool:
@@ -210,18 +215,9 @@ class FleetNode(Attendee):
             return "an answer from the coordinator"
         return f"{', '.join(reply.awaited)} to join" if reply.awaited else "the run to begin"
 
-    async def _tell_why(self) -> None:
-        """Logs what it waits for: soon after that changes, and ever more rarely."""
-        began = told_at = time.monotonic()
-        told = ""
-        while True:
-            now, reason = time.monotonic(), self._waiting_for
-            if self._show:
-                self._show(Health(reason, troubles=self._troubles))
-            gap_s = min(max(FIRST_WORD_S, (now - began) / 10), LONGEST_QUIET_S)
-            if now - told_at >= (gap_s if reason != told else max(5 * gap_s, 60)):
-                told_at, told = now, reason
-                log.info("waiting for %s", reason)
+    async def _show_waiting(self) -> None:
+        while self._show:
+            self._show(Health(self._waiting_for, troubles=self._troubles))
             await asyncio.sleep(TICK_S)
 
     # Learning and ending
@@ -232,8 +228,10 @@ class FleetNode(Attendee):
         """Whether it is to start again, because the encoding has changed."""
         member, service, reply = self._member, self._service, self._member.client.reply
         assert reply
-        spec, initial = self._with_model(spec, encoding)
-        spec = self._continuing(spec, reply)
+        spec, initial = with_model(
+            spec, encoding, member, self._saved, self._learning, self._folder
+        )
+        spec = continuing(spec, reply, self._saved, self._restarted)
         links = self._rosters.first_neighbourhood(reply.neighbourhood, bool(spec.restarted_at))
         service.start(spec, links, source, self._hear, intercept=self._exchange.before)
         agent, estimates = service.agent, self._folder.estimates if self._folder else None
@@ -253,7 +251,7 @@ class FleetNode(Attendee):
                 service.run(lambda: asyncio.sleep(TICK_S)),  # for its last report to get out
                 self._saver.keep_saving(),
                 self._rosters.keep_up(),
-                self._narrate(),
+                narrate(self._tell_progress),
                 *([self._learning.keep_up()] if self._learning else []),
                 self._keep_showing(initial, encoding or as_they_are(spec.config.model)),
             )
@@ -269,51 +267,8 @@ class FleetNode(Attendee):
             )
         if member.writes.failure:
             raise RunError(f"The run has ended, but is not saved. {member.writes.failure}")
-        self._log_progress("finished")
+        log_progress(agent.round, "finished", source.scores())
         return False
-
-    def _with_model(self, spec: AgentSpec, encoding: Encoding | None) -> tuple[AgentSpec, str]:
-        """Readies the model's folder. Also gives its estimate's origin, as algorithm.initial."""
-        member, own, folder = self._member, self._learning, self._folder
-        if own:
-            spec = replace(spec, config=own.config())
-        if roster := member.rosters.latest:
-            spec = replace(spec, laplacian_radius=roster.laplacian_radius)
-        model, config = spec.config.model, member.run_config
-        initial = member.scenario.algorithm.initial
-        if spec.extensions and self._saved.snapshot and self._saved.sample_counts.rows:
-            initial = "saved"
-        if folder:
-            if member.restarted and not self._saved.snapshot:
-                with contextlib.suppress(InputError):  # it has no saved model that fits
-                    weights = load_initial(str(folder.estimates), 1, model).estimates(0, 0)
-                    if not np.allclose(weights, spec.initial):
-                        spec, initial = replace(spec, initial=weights.ravel()), "saved"
-            names = [member.names[config.node]]
-            member.writes.attempt("model", partial(write_model, folder, model, encoding, names))
-            if own and own.carried is not None:
-                write = partial(save_estimate, folder.estimates, own.carried)
-                member.writes.attempt("estimate", write)
-        return spec, initial
-
-    def _continuing(self, spec: AgentSpec, reply: HeartbeatReply) -> AgentSpec:
-        start, saved, snapshot = reply.start or Start(), self._saved, self._saved.snapshot
-        spec = replace(spec, run=reply.run, steer=reply.steer)
-        if start.late or self._restarted or not start.complete:
-            spec = replace(spec, start_patience_s=SHORT_START_S)
-        if not (start.late or self._restarted):
-            return spec
-        seconds = max(reply.seconds, snapshot.seconds if snapshot else 0.0)
-        if snapshot:  # its links may have changed, and their state ends with the incarnation anyway
-            state = {k: own for k, own in snapshot.state.items() if not k.startswith("link.")}
-            snapshot = replace(snapshot, seconds=seconds, state=state)
-        return replace(
-            spec,
-            # The clock stands in when neither this host nor the coordinator remembers.
-            incarnation=max(saved.incarnation + 1, reply.incarnation + 1, int(time.time())),
-            restarted_at=(snapshot.round if snapshot else 0, seconds),
-            snapshot=snapshot,
-        )
 
     def _note_saved(self) -> None:
         if self._learning:
@@ -365,23 +320,14 @@ class FleetNode(Attendee):
             self._show(check.of(self._service.agent, member.names, self._troubles, saved))
             await asyncio.sleep(TICK_S)
 
-    async def _narrate(self) -> None:
-        quiet_s, rows = FIRST_WORD_S, self._rows
-        while True:
-            await asyncio.sleep(quiet_s := min(2 * quiet_s, LONGEST_QUIET_S))
-            self._exchange.hang_up()
-            if self._phase is NodePhase.ENDING:
-                self._log_progress("waiting for the monitor")
-            elif rows and rows.exhausted:
-                self._log_progress("waiting for the others' data to end")
-            elif rows and rows.flow != "arriving":
-                self._log_progress(f"no rows for {rows.idle_s:,.0f} s")
-            else:
-                self._log_progress(self._service.agent.state)
-
-    def _log_progress(self, what: str) -> None:
-        scores = "".join(
-            f", {name} {value:{',' if isinstance(value, int) else '.4g'}}"
-            for name, value in self._source.scores().items()
-        )
-        log.info("round %d: %s%s", self._service.agent.round, what, scores)
+    def _tell_progress(self) -> None:
+        self._exchange.hang_up()
+        agent, rows = self._service.agent, self._rows
+        what: str = agent.state
+        if self._phase is NodePhase.ENDING:
+            what = "waiting for the monitor"
+        elif rows and rows.exhausted:
+            what = "waiting for the others' data to end"
+        elif rows and rows.flow != "arriving":
+            what = f"no rows for {rows.idle_s:,.0f} s"
+        log_progress(agent.round, what, self._source.scores())

@@ -1,5 +1,6 @@
 """`peergrad agent`: from its flags to a node of the fleet."""
 
+import asyncio
 import contextlib
 import logging
 from pathlib import Path
@@ -51,7 +52,15 @@ async def start_agent(
         await member.enquire()
         with contextlib.nullcontext() if data and data.is_stream else member.reading():
             agent = FleetNode(member, saved, data, RunFolder(out) if out else None, show)
-        await beside(agent.run(), member.client.attend(agent))
+        running = asyncio.create_task(beside(agent.run(), member.client.attend(agent)))
+        try:
+            await asyncio.shield(running)
+        except asyncio.CancelledError:  # a second signal cuts this short
+            await agent.learn_what_was_read(running.done)
+            raise
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
 
 
 def _own_name(name: str | None, access: Access) -> str:

@@ -236,7 +236,9 @@ class CoordinatorClient:
         if not self.run:
             raise InputError(f"The coordinator at {self._where} refused: {reason}")
         if reason != self.refusal:
-            log.warning("going on without the coordinator, which refused: %s", reason)
+            log.warning(
+                "going on without the coordinator, which refused: %s", reason.replace("\n", " ")
+            )
         self.refusal = reason
 
     def _dial(self) -> Socket:
