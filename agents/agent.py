@@ -247,6 +247,13 @@ class AgentCore:
         )
         self.outbox += frames
         self.neighbours.count_sent(frames, now)
+        injector = self.neighbours.injector
+        if injector.outgoing_limits and frames and not self.spec.config.lockstep:
+            # Ahead of even its quickest link, it would only queue frames until they were stale.
+            size = max(len(data) for _, data in frames)
+            when = max(schedule.round, 1), self.seconds(now)
+            wait_s = min(injector.sending_s(peer.link, size, *when) for peer, _ in frames)
+            self._pacing.postpone(max(self._pacing.due, now + wait_s))
 
     def _after_step(self, now: float) -> None:
         round_, reporter = self.schedule.round, self._reporter

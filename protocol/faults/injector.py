@@ -51,6 +51,17 @@ class FaultInjector:
 
     def set_faults(self, faults: Sequence[Fault]) -> None:
         self._faults, self.active_faults = faults, link_faults(faults, *self._place)
+        seed, trial, theirs, own = self._place
+        limits = [fault for fault in faults if fault.bits_per_s]
+        self.outgoing_limits = link_faults(limits, seed, trial, own, theirs)
+
+    def sending_s(self, link: int, size: int, round_: int, seconds: float) -> float:
+        """How long a frame takes to leave by a link, under its rate limits."""
+        return sum(
+            8 * size / limit.fault.bits_per_s
+            for limit in self.outgoing_limits
+            if limit.fault.in_force(round_, seconds) and limit.hits(round_, round_, seconds, link)
+        )
 
     def set_links(self, neighbours: Sequence[int], kept: Container[int]) -> None:
         """What is held for a link that isn't `kept` is lost."""
