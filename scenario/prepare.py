@@ -109,7 +109,7 @@ def prepare(
     if scenario.data.split == "column":  # the data decides the number of nodes
         dataset = dataset or load_data(scenario.data, task, scenario.seed)
     owners = dataset.owners if dataset else None
-    section, source = _graph(scenario.graph, graph, len(owners) if owners else DEFAULT_NODES)
+    section, source = _graph(scenario.graph, graph, owners or [])
     network = source.network(scenario.seed, 0)
     faults = _checked_faults(scenario, source)  # before the data, which can take long to read
     stages_of(network, section.weights, faults)
@@ -152,7 +152,7 @@ def _check_batch(scenario: Scenario) -> None:
 
 
 def _graph(
-    section: GraphSection, given: "nx.Graph[Any] | None", default_nodes: int
+    section: GraphSection, given: "nx.Graph[Any] | None", sites: list[str]
 ) -> tuple[GraphSection, GraphSource]:
     if given is not None:
         # Marked, so that running the resolved scenario cannot take a ring for this graph.
@@ -163,8 +163,8 @@ def _graph(
         raise InputError(
             "This scenario's graph came from Python. Pass it again, or set graph.file."
         )
-    section = section.resolved(default_nodes)
-    return section, load_graph(section)
+    section = section.resolved(len(sites) or DEFAULT_NODES)
+    return section, load_graph(section, names=sites)
 
 
 def _networks(scenario: Scenario, graph: GraphSource) -> Iterator[Network]:
