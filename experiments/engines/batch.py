@@ -16,8 +16,7 @@ from peergrad.learning.first_pass import first_loss
 from peergrad.learning.learner import DIVERGED_SQUARED_NORM, Learner
 from peergrad.learning.model import Samples
 from peergrad.learning.samples import Stream
-from peergrad.learning.scoring.baselines import Consumed
-from peergrad.learning.scoring.unlinked import Baselines
+from peergrad.learning.scoring.baselines import Baselines, Consumed
 from peergrad.protocol.faults import FaultSchedule
 from peergrad.protocol.faults.lies import Liars, liars_among
 from peergrad.protocol.messages import Ranges

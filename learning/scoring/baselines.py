@@ -1,138 +1,23 @@
-"""What the same samples would have taught each node alone, and one learner that saw them all."""
+"""The baselines: the run's own algorithm with no links, at each node and at one with every sample.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+A lone node has its node's samples, share, step sizes and draws. So the two differ by what the links
+carried, and by nothing else.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from peergrad.base.arrays import Array, Ints, Mask
-from peergrad.learning.model import Model, Samples
-from peergrad.learning.samples import Partition, Stream
-from peergrad.learning.scoring.regret_plan import RegretPlan
-from peergrad.learning.steps import StepRule, next_momentum, running_average
-
-ROUNDS_PER_MASK = 1024
-
-
-class Baselines:
-    """Both baselines in lock-step, for K trials side by side. What it returns is a copy."""
-
-    def __init__(
-        self,
-        model: Model,
-        step: StepRule,
-        initial: Array,
-        shares: Array,
-        radius: float | None = None,
-    ) -> None:
-        self._model, self._step, self._shares = model, step, shares
-        self._even, self._even_weights = bool((shares == 1).all()), shares / shares.shape[-1]
-        self._alone = _Learners(model, initial, step, radius)
-        self._centralized = _Learners(model, initial.mean(axis=-2), step, radius)
-
-    @property
-    def alone(self) -> Array:
-        return self._alone.reported.copy()
-
-    @property
-    def alone_iterate(self) -> Array:
-        return self._alone.iterate.copy()
-
-    @property
-    def centralized(self) -> Array:
-        return self._centralized.reported.copy()
-
-    def state(self) -> dict[str, Array]:
-        """Its own arrays, not copies: fill them in to go on from a checkpoint."""
-        return {
-            f"{learner}.{name}": values
-            for learner, own in (("alone", self._alone), ("centralized", self._centralized))
-            for name, values in vars(own).items()
-            if isinstance(values, np.ndarray)
-        }
-
-    def advance(self, round_: int, samples: Samples, active: Mask | None = None) -> None:
-        """Step on samples with leading axes (K, N); `active` marks the nodes that stepped."""
-        mu: float | Array = self._step(round_)
-        by_node = mu
-        if isinstance(mu, np.ndarray):  # a column, where trials have steps of their own
-            mu = (by_node := mu.reshape(self._shares.shape))[..., None]
-        if active is None:
-            own_step = mu
-            weights, anyone = by_node * self._even_weights, None
-        else:
-            own_step = np.where(active[..., None], mu, 0.0)
-            stepped = active.sum(axis=-1, keepdims=True)
-            weights = by_node * self._shares * active / np.maximum(stepped, 1)
-            anyone = stepped[:, 0] > 0
-        own_pull, pooled_pull = self._pulls(self._model.at(round_), samples, mu, own_step, weights)
-        self._alone.descend(own_pull, own_step, active)
-        self._centralized.descend(pooled_pull, weights.sum(axis=-1, keepdims=True), anyone)
-
-    def _pulls(
-        self,
-        model: Model,
-        samples: Samples,
-        mu: float | Array,
-        own_step: float | Array,
-        weights: Array,
-    ) -> tuple[Array, Array]:
-        """Step times gradient, for the lone nodes and for the pool, where nodes have `weights`."""
-        alone, central = self._alone.iterate, self._centralized.iterate
-        if samples.ragged:
-            each = model.gradient(np.broadcast_to(central[:, None], alone.shape), samples)
-            return own_step * model.gradient(alone, samples), (weights[:, None] @ each)[:, 0]
-        features, targets = samples
-        trials, _, rows, dim = features.shape
-        per_row = model.rows_per_sample / rows
-        own_weights, row_weights = own_step * per_row, (weights * per_row).repeat(rows, axis=-1)
-        if self._step.capped:
-            caps = model.caps(features, mu)
-            own_weights = own_weights * caps
-            if not self._even:  # as the nodes cap them, whose steps their shares scale
-                caps = model.caps(features, mu * self._shares[..., None])
-            row_weights = row_weights * caps.reshape(trials, -1)
-
-        pull = model.loss_gradient(alone, samples, own_weights)
-        pooled = Samples(features.reshape(trials, -1, dim), targets.reshape(trials, -1))
-        shrink = model.rho * weights.sum(axis=-1, keepdims=True) * model.off_centre(central)
-        return (
-            pull + own_step * model.rho * model.off_centre(alone),
-            model.loss_gradient(central, pooled, row_weights) + shrink,
-        )
-
-
-class _Learners:
-    """Estimates that descend in place, with their projection and running average."""
-
-    def __init__(self, model: Model, initial: Array, step: StepRule, radius: float | None) -> None:
-        self.iterate = np.array(initial, dtype=np.result_type(initial, np.float32))
-        self.reported = self.iterate.copy() if step.average else self.iterate
-        self.steps = np.zeros((*initial.shape[:-1], 1))
-        self._model, self._radius = model, radius
-        self._beta, self._momentum = step.momentum, np.zeros_like(self.iterate)
-
-    def descend(self, pull: Array, mu: float | Array, moved: Mask | None = None) -> None:
-        """w ← prox_μ[w − pull]. Those that have not `moved` get no pull, and a μ of 0."""
-        if beta := self._beta:
-            before, pull = self.iterate.copy(), pull + mu * beta * self._momentum
-        self.iterate -= pull
-        if self._model.needs_prox:
-            self.iterate[...] = self._model.prox(self.iterate, mu)
-        if self._radius is not None:
-            norms = np.sqrt(np.vecdot(self.iterate, self.iterate))[..., None]
-            self.iterate *= self._radius / np.maximum(norms, self._radius)
-        if beta:
-            divisor = np.where(mu > 0, mu, 1.0)
-            fresh = next_momentum(self._momentum, beta, self.iterate - before, divisor)
-            self._momentum = fresh if moved is None else np.where(mu > 0, fresh, self._momentum)
-        if self.reported is not self.iterate:
-            self.steps += 1 if moved is None else moved[..., None]
-            mean = running_average(self.reported, self.iterate, self.steps)
-            if moved is not None:
-                mean[~moved] = self.reported[~moved]
-            self.reported = mean
+from peergrad.learning.algorithms.base import Tick, like, pick
+from peergrad.learning.algorithms.links import Links, Position
+from peergrad.learning.config import LearningConfig
+from peergrad.learning.learner import ZERO, Learner
+from peergrad.learning.model import Samples, weighted
+from peergrad.learning.samples import Partition
+from peergrad.learning.steps import running_average
 
 
 @dataclass(frozen=True)
@@ -167,125 +52,185 @@ class Consumed:
         return took
 
 
-class _Trace:
-    """The iterates that lone nodes held before the rounds of a regret plan."""
+class Setting(Protocol):
+    """What the baselines need of a trial."""
 
-    def __init__(self, plan: RegretPlan | None, shape: tuple[int, ...]) -> None:
-        rounds = [] if plan is None else plan.rounds.tolist()
-        self.places: dict[int, int] = {round_: place for place, round_ in enumerate(rounds)}
-        self.played = np.full((len(rounds), *shape), np.nan)
+    @property
+    def config(self) -> LearningConfig: ...
+    @property
+    def partition(self) -> Partition: ...
+    @property
+    def initial(self) -> Array: ...
+    @property
+    def laplacian_radius(self) -> float: ...
 
 
-class Replay:
-    """One trial's lock-step baselines, redrawn from what the nodes say that they consumed."""
+class Baselines:
+    """Both baselines of K trials side by side.
 
-    def __init__(
-        self,
-        model: Model,
-        step: StepRule,
-        partition: Partition,
-        initial: Array,
-        radius: float | None = None,
-        plan: RegretPlan | None = None,
-    ) -> None:
-        initial = np.broadcast_to(initial, (partition.nodes, model.size))
-        self.round = 0
-        self._baselines = Baselines(model, step, initial[None], partition.shares[None], radius)
-        self._stream = partition.stream()
-        self._trace = _Trace(plan, initial.shape)
-        self.alone_played = self._trace.played
+    With `apart`, there is one trial, and the algorithm is given one node at a time, as in an agent.
+    """
+
+    def __init__(self, trials: Sequence[Setting], apart: bool = False) -> None:
+        self._config = trials[0].config
+        initial = np.stack([trial.initial for trial in trials])
+        self._shape = count, nodes, size = initial.shape
+        self._shares = np.concatenate([trial.partition.shares for trial in trials])[:, None]
+        self._even = bool((self._shares == 1).all())
+        self._places: list[Any] = [*range(nodes)] if apart else [slice(None)]
+        self._trials: Any = 0 if apart else slice(None)
+        numbers, each = np.tile(np.arange(nodes), count), initial.reshape(-1, size)
+        self._alone = [_Unlinked(trials, each[at], numbers[at], nodes) for at in self._places]
+        mean, zeros = initial.mean(axis=1)[self._trials], np.zeros(count, int)[self._trials]
+        self._centralized = _Unlinked(trials, mean, zeros, 1)
 
     @property
     def alone(self) -> Array:
-        return self._baselines.alone.squeeze(0)
+        """(K, N, size)"""
+        return np.stack([own.estimate for own in self._alone]).reshape(self._shape)
+
+    @property
+    def alone_iterate(self) -> Array:
+        return np.stack([own.learner.node.w for own in self._alone]).reshape(self._shape)
 
     @property
     def centralized(self) -> Array:
-        return self._baselines.centralized.squeeze(0)
+        """(K, size)"""
+        return self._centralized.estimate.reshape(-1, self._shape[-1])
 
-    def advance_to(self, round_: int, consumed: Consumed) -> None:
-        """Replay up to and including `round_`. Rounds already replayed are not revisited."""
-        while self.round < round_:
-            steps = np.arange(self.round, min(round_, self.round + ROUNDS_PER_MASK))
-            with np.errstate(over="ignore", invalid="ignore"):  # a lone node may well diverge
-                for active in consumed.mask(steps):
-                    self.round += 1
-                    if active.any():
-                        self._replay_round(active)
+    def state(self) -> dict[str, Any]:
+        """Of baselines that are not `apart`."""
+        return self._alone[0].state("alone.") | self._centralized.state("centralized.")
 
-    def _replay_round(self, active: Mask) -> None:
-        if (place := self._trace.places.get(self.round)) is not None:
-            self.alone_played[place, active] = self._baselines.alone_iterate[0, active]
-        features, targets = self._stream.step(self.round - 1)
-        samples = Samples(features[None], targets[None])
-        self._baselines.advance(self.round, samples, None if active.all() else active[None])
+    def restore(self, round_: int, state: dict[str, Any]) -> None:
+        self._alone[0].restore("alone.", round_, state)
+        self._centralized.restore("centralized.", round_, state)
 
+    def advance(self, round_: int, samples: Samples, active: Mask | None = None) -> None:
+        """A lock-step round, on the samples of all K·N nodes. Those that stepped are `active`."""
+        sends, (features, targets) = round_ % self._config.local_steps == 0, samples
+        for at, own in zip(self._places, self._alone, strict=True):
+            tick = self.tick(at, round_, Samples(features[at], targets[at]), sends)
+            own.step(tick, np.True_ if active is None else _column(active[at]))
+        stepped = None if active is None else active.reshape(self._shape[:2])[self._trials]
+        anyone = np.True_ if stepped is None else _column(stepped.any(axis=-1))
+        self._centralized.step(self._pooled(round_, samples, stepped, sends), anyone)
 
-class AsyncBaselines(NamedTuple):
-    alone: Array
-    centralized: Array
-    alone_played: Array
+    def tick(self, at: Any, index: float, samples: Samples, sends: bool = True) -> Tick:
+        """That of the node, or the nodes, `at` this place."""
+        return self._config.tick(index, samples, None if self._even else self._shares[at], sends)
 
+    def iterate_of(self, node: int) -> Array:
+        return self._alone[node].learner.node.w
 
-@np.errstate(over="ignore", invalid="ignore")
-def replay_async(
-    model: Model,
-    step: StepRule,
-    partition: Partition,
-    initial: Array,
-    radius: float | None,
-    consumed: Consumed,
-    plan: RegretPlan | None = None,
-    marks: Sequence[float] = (),
-    on_mark: Callable[[float, Array, Array], None] | None = None,
-) -> AsyncBaselines:
-    """The centralized learner takes the samples N at a time, by clock and then by node.
+    def advance_alone(self, node: int, tick: Tick) -> None:
+        self._alone[node].step(tick)
 
-    Each learner counts its own steps, since a lone node hears no shared clock. Once the steps
-    with a clock up to a mark are taken, `on_mark(mark, alone, centralized)` is called.
-    """
-    initial = np.broadcast_to(initial, (partition.nodes, model.size))
-    alone = [_Learners(model, own, step, radius) for own in initial]
-    central = _Learners(model, initial.mean(axis=0), step, radius)
-    streams = [
-        Stream([partition.feed(k)], partition.batch_size, partition.window)
-        for k in range(partition.nodes)
-    ]
-    trace, shares, taken = _Trace(plan, initial.shape), partition.shares, [0] * partition.nodes
-    waiting = sorted(marks, reverse=True)
+    def advance_centralized(self, index: int, ticks: Sequence[Tick]) -> None:
+        """On the samples of N nodes' ticks."""
+        sends = index % self._config.local_steps == 0
+        tick = self._config.tick(index, ticks[0]._samples, None, sends)
+        self._centralized.step(_MeanTick.of(tick, [(1 / self._shape[1], own) for own in ticks]))
 
-    def reported() -> tuple[Array, Array]:
-        return np.stack([own.reported for own in alone]), central.reported.copy()
+    def _pooled(self, round_: int, samples: Samples, stepped: Mask | None, sends: bool) -> Tick:
+        """A tick whose gradient is the mean of those that the nodes which stepped would have."""
+        config, (count, nodes, _), trials = self._config, self._shape, self._trials
+        shares = self._shares.reshape(count, nodes)[trials]
+        parts = np.full(shares.shape, 1 / nodes)
+        if stepped is not None:
+            parts = stepped / np.maximum(stepped.sum(axis=-1, keepdims=True), 1)
+        if samples.ragged:
+            features, targets = (part.reshape(count, nodes).T[:, trials] for part in samples)
+            ticks = [
+                config.tick(round_, Samples(*own), None)
+                for own in zip(features, targets, strict=True)
+            ]
+            weights = np.moveaxis(parts * shares, -1, 0)[..., None]
+            tick = config.tick(round_, samples, None, sends)
+            return _MeanTick.of(tick, [*zip(weights, ticks, strict=True)])
 
-    def pass_marks(clock: float) -> None:
-        while on_mark and waiting and waiting[-1] < clock:
-            on_mark(waiting.pop(), *reported())
-
-    clocks, nodes, steps = _in_clock_order(consumed)
-    pooled = np.zeros(model.size)
-    for total, (clock, node, own_step) in enumerate(zip(clocks, nodes, steps, strict=True), 1):
-        pass_marks(clock)
-        samples, own = streams[node].step(int(own_step), 0), alone[node]
-        if (place := trace.places.get(own_step + 1)) is not None:
-            trace.played[place, node] = own.iterate
-        taken[node] += 1
-        own_mu, mu, share = step(taken[node]), step(-(-total // partition.nodes)), shares[node]
-        own_cap_at, gradient = own_mu if step.capped else None, model.at(taken[node]).gradient
-        own.descend(own_mu * gradient(own.iterate, samples, own_cap_at), own_mu)
-        cap_at = share * mu if step.capped else None
-        pooled += share * gradient(central.iterate, samples, cap_at)
-        if total % partition.nodes == 0 or total == len(clocks):
-            central.descend(mu / partition.nodes * pooled, mu)
-            pooled[:] = 0.0
-    pass_marks(np.inf)
-    return AsyncBaselines(*reported(), trace.played)
+        rows, dim = samples.features.shape[-2:]
+        features = samples.features.reshape(count, -1, dim)[trials]
+        pooled = Samples(features, samples.targets.reshape(count, -1)[trials])
+        tick = config.tick(round_, pooled, None, sends)
+        if self._even and stepped is None:
+            return tick
+        tick._share = (parts * shares).sum(axis=-1, keepdims=True)
+        weights = (nodes * parts * shares / np.maximum(tick._share, 1e-300)).repeat(rows, axis=-1)
+        if tick._capped:  # as the nodes cap them, each by its own share
+            weights *= config.model.caps(features, tick.mu * shares.repeat(rows, axis=-1))
+        tick._samples, tick._capped = weighted(pooled, weights), False
+        return tick
 
 
-def _in_clock_order(consumed: Consumed) -> tuple[Array, Ints, Ints]:
-    """The clock, node and stream step of everything consumed."""
-    everyone = np.arange(len(consumed.ranges))
-    steps = np.concatenate([consumed.steps(node) for node in everyone.tolist()])
-    nodes = everyone.repeat(consumed.counts)
-    clocks = steps + 1.0 if consumed.clocks is None else np.concatenate(list(consumed.clocks))
-    order = np.lexsort((steps, nodes, clocks))
-    return clocks[order], nodes[order], steps[order]
+def _column(mask: Any) -> Any:
+    """A single node's stays a scalar, as in an agent."""
+    return mask[:, None] if mask.ndim else mask
+
+
+@dataclass(slots=True)
+class _MeanTick(Tick):
+    """Its gradient is a weighted sum of other ticks', whose rows don't fit in one array."""
+
+    parts: Sequence[tuple[Any, Tick]] = ()
+
+    @classmethod
+    def of(cls, tick: Tick, parts: Sequence[tuple[Any, Tick]]) -> Tick:
+        return cls(*(getattr(tick, each.name) for each in fields(Tick)), parts=parts)  # type: ignore[misc]
+
+    def gradient(self, w: Array) -> Array:
+        mean = sum(like(w, weight) * tick.gradient(w) for weight, tick in self.parts)
+        return np.asarray(mean if self._momentum is None else mean + self._momentum)
+
+
+class _Unlinked:
+    """A `Learner` with no links, some of whose nodes may sit a round out."""
+
+    def __init__(self, trials: Sequence[Setting], initial: Array, node: Any, nodes: int) -> None:
+        first, numbers = trials[0], [trial.partition.trial for trial in trials]
+        position = Position(nodes, node, np.arange(0), first.partition.seed, numbers)
+        links = _NoLinks(np.zeros(0), np.zeros(0), first.laplacian_radius, position)
+        # Averaged here, since a node that joins late has no neighbour's average to start from.
+        config, self._averages = first.config, first.config.step.average
+        config = replace(config, step=replace(config.step, average=False))
+        self.learner = Learner(config, initial, links)
+        self.estimate = self.learner.node.w
+        self._age: Any = ZERO  # rounds, from the first in which it stepped
+
+    def step(self, tick: Tick, active: Any = np.True_) -> None:
+        learner = self.learner
+        self._age = self._age + (active | (self._age > 0))
+        before = None if active.all() else learner.snapshot()
+        learner.adapt(tick)
+        learner.combine_alone(tick, 1)
+        if before:
+            learner.restore(before, ~active)
+        w = learner.node.w
+        if self._averages:
+            w = pick(active, running_average(self.estimate, w, like(w, self._age)), self.estimate)
+        self.estimate = w
+
+    def state(self, prefix: str) -> dict[str, Any]:
+        state = self.learner.snapshot() | {"reported": self.estimate}
+        return {prefix + name: value for name, value in state.items()}
+
+    def restore(self, prefix: str, round_: int, state: dict[str, Any]) -> None:
+        own = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+        shape = self.estimate.shape
+        self.estimate, self._age = own.pop("reported").reshape(shape), np.float64(round_)
+        if "iterate" in own:  # Release 0.1 took plain steps, with no state of the algorithm's.
+            self.learner.restart(own["iterate"].reshape(shape), self.estimate)
+            own = {"node._momentum": own["_momentum"].reshape(shape)}
+        self.learner.restore(own)
+
+
+class _NoLinks(Links):
+    def spread(self, values: Any) -> Any:
+        return values[:0] if np.ndim(self._position.node) and np.ndim(values) else values
+
+    def total(self, values: Any) -> Array:
+        shape = (*np.shape(self._position.node), np.shape(values)[-1] if np.ndim(values) else 1)
+        return np.zeros(shape, np.result_type(values, np.float32))
+
+    def mix(self, own: Any, theirs: Any, heard: Any) -> Array:
+        return own  # type: ignore[no-any-return]

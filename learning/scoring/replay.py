@@ -6,9 +6,8 @@ from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.learning.algorithms.base import Tick
 from peergrad.learning.plugins import Plugin
 from peergrad.learning.samples import Stream
-from peergrad.learning.scoring.baselines import Consumed
+from peergrad.learning.scoring.baselines import Baselines, Consumed, Setting
 from peergrad.learning.scoring.regret_plan import RegretPlan
-from peergrad.learning.scoring.unlinked import Baselines, Setting
 
 ROUNDS_PER_MASK = 1024
 

@@ -9,10 +9,9 @@ from peergrad.learning.algorithms import ALGORITHMS
 from peergrad.learning.config import LearningConfig
 from peergrad.learning.model import LinearModel, Samples
 from peergrad.learning.samples import FULL, GaussianClasses, LinearSignal, Partition, Table
-from peergrad.learning.scoring.baselines import Consumed
+from peergrad.learning.scoring.baselines import Baselines, Consumed
 from peergrad.learning.scoring.regret_plan import plan_regret
 from peergrad.learning.scoring.replay import AsyncReplay, Replay
-from peergrad.learning.scoring.unlinked import Baselines
 from peergrad.learning.steps import StepRule
 
 RNG = np.random.default_rng(0)
