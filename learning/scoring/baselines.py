@@ -16,6 +16,7 @@ from peergrad.learning.algorithms.links import Links, Position
 from peergrad.learning.config import LearningConfig
 from peergrad.learning.learner import ZERO, Learner
 from peergrad.learning.model import Samples, weighted
+from peergrad.learning.plugins import Plugin
 from peergrad.learning.samples import Partition
 from peergrad.learning.steps import running_average
 
@@ -195,14 +196,25 @@ class _Unlinked:
         config = replace(config, step=replace(config.step, average=False))
         self.learner = Learner(config, initial, links)
         self.estimate = self.learner.node.w
+        self._is_plugin = isinstance(config.algorithm_name, Plugin)
+        self._failed = False
         self._age: Any = ZERO  # rounds, from the first in which it stepped
 
     def step(self, tick: Tick, active: Any = np.True_) -> None:
+        if self._failed:
+            return
         learner = self.learner
         self._age = self._age + (active | (self._age > 0))
         before = None if active.all() else learner.snapshot()
-        learner.adapt(tick)
-        learner.combine_alone(tick, 1)
+        try:
+            learner.adapt(tick)
+            learner.combine_alone(tick, 1)
+        except Exception:
+            if not self._is_plugin:
+                raise
+            # A user's class may take a neighbour for granted. That must not cost the run itself.
+            self._failed, self.estimate = True, np.nan * self.estimate
+            return
         if before:
             learner.restore(before, ~active)
         w = learner.node.w

@@ -227,3 +227,16 @@ def test_on_one_node_the_centralized_learner_is_the_node(tmp_path, engine):
     keys = KEYS | {"graph.nodes": 1, "engine": engine}
     summary = run(algorithm=DeafAdam, out=tmp_path, quiet=True, **keys).summary
     assert abs(summary["gap_db"]) < 1e-6
+
+
+@dataclass(frozen=True)
+class NeedsANeighbour(ForOneAgent):
+    def combine(self, node, links, inbox, tick):
+        node.w = (node.w + inbox.w[0]) / 2
+
+
+def test_a_class_that_fails_with_no_links_loses_only_its_baselines(tmp_path):
+    summary = run(algorithm=NeedsANeighbour, engine="sim", out=tmp_path, quiet=True, **KEYS).summary
+    assert summary["excess_risk"]["mean"] > 0
+    assert summary["gain_db"] is summary["gap_db"] is None
+    assert "alone-diverged" in [warning["code"] for warning in summary["warnings"]]
