@@ -142,8 +142,8 @@ def _passes(flat: FlatModule, rows: Array) -> tuple[set[str], list[Any], bool]:
         undisturbed = flat.next_draws()
     with flat.seeded(0), torch.no_grad():
         outputs = [flat.call(module, flat.tensor(rows))]
-        draws = flat.next_draws() != undisturbed
         outputs.append(flat.call(module.eval(), flat.tensor(rows)))
+        draws = flat.next_draws() != undisturbed
     flat.train()
     after = _tensors(module)
     return {name for name in before if not torch.equal(before[name], after[name])}, outputs, draws

@@ -153,7 +153,7 @@ class FlatModule:
     def scores(self, w: Array, inputs: Array) -> Array:
         if not len(inputs):
             return np.zeros((0, self.outputs) if self.outputs > 1 else 0, self._dtype)
-        with self.seeded(0), torch.no_grad():
+        with self.seeded(0) if self.layout.is_random else _LOCK, torch.no_grad():
             self.load(w)
             pieces = np.array_split(inputs, math.ceil(len(inputs) / ROWS_AT_ONCE))
             scores = [self.forward(self.module, self.tensor(piece)) for piece in pieces]
