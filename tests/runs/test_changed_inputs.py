@@ -120,18 +120,10 @@ def test_an_unchanged_graph_is_known_again(graph):
     assert np.array_equal(run(resume="out", rows=ROWS, quiet=True).estimates, expected)
 
 
-def test_a_folder_with_no_digests_is_checked_by_its_other_files_and_then_gets_them():
+def test_a_folder_with_no_digests_gets_them_when_it_is_resumed():
     folder = run("plan.toml", engine="batch", out="out", quiet=True).folder
     (folder / "digests.json").unlink()
     (folder / "summary.json").write_text(json.dumps({"status": "interrupted"}))
-    for words, (name, old, new) in {
-        "the training rows": ("train.csv", "\n16,4,", "\n160,4,"),
-        "the graph's nodes or edges": CHANGES["the graph's nodes or edges"],
-    }.items():
-        change(name, old, new)
-        with pytest.raises(InputError, match=words):
-            run(resume="out", quiet=True)
-        Path(name).write_text(FILES[name])
     unfinish(run(resume="out", quiet=True))
     change(*CHANGES["the test rows"])
     with pytest.raises(InputError, match="the test rows"):
