@@ -99,7 +99,6 @@ class Result:
     def predict(
         self,
         rows: Any,
-        *,
         node: int | str | None = None,
         trial: int = 0,
         threshold: float | None = None,
@@ -115,16 +114,16 @@ class Result:
             return targets
         return _typed(names)[np.maximum(targets, 0).astype(np.int64)]
 
-    def probabilities(self, rows: Any, *, node: int | str | None = None, trial: int = 0) -> Array:
+    def probabilities(self, rows: Any, node: int | str | None = None, trial: int = 0) -> Array:
         """(rows, classes), in the order of `classes`."""
         return self._saved.predict(self._encoded(rows, None), node, trial).probabilities
 
-    def state_dict(self, *, node: int | str | None = None, trial: int = 0) -> dict[str, Any]:
+    def state_dict(self, node: int | str | None = None, trial: int = 0) -> dict[str, Any]:
         """A torch module's parameters and buffers, for `load_state_dict`."""
         return self._saved.state_dict(node, trial)
 
     def score(
-        self, rows: Any, targets: Any = None, *, node: int | str | None = None, trial: int = 0
+        self, rows: Any, targets: Any = None, node: int | str | None = None, trial: int = 0
     ) -> float:
         """One node's accuracy on labelled rows, or its R² if the label is a number."""
         score = self._saved.predict(self._encoded(rows, targets), node, trial).score

@@ -192,10 +192,15 @@ def _time(seconds: float | None) -> str:
     return "" if seconds is None else str(round(seconds, 6))
 
 
+def node_cell(name: Name) -> str:
+    """A name as metrics.csv has it. One apostrophe more keeps =a apart from a node called '=a."""
+    return str(cell(f"'{name}" if str(name).startswith("'") else name))
+
+
 @lru_cache(maxsize=1024, typed=True)
 def _field(name: Name | None) -> str:
     """As the csv module would write it, which takes three times as long over a whole row."""
-    text = "" if name is None else str(cell(name))
+    text = "" if name is None else node_cell(name)
     return '"{}"'.format(text.replace('"', '""')) if "," in text or '"' in text else text
 
 

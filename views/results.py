@@ -15,9 +15,8 @@ import pandas as pd
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.base.text import cell
 from peergrad.graphs.network import Network
-from peergrad.results.folder import Metric, RunFolder
+from peergrad.results.folder import Metric, RunFolder, node_cell
 from peergrad.results.summary import upgraded
 from peergrad.views.names import Names, chosen_labels, name_of, settings_label
 from peergrad.views.sweeps import SweepFolder
@@ -133,7 +132,7 @@ def _blocks(folder: RunFolder) -> Iterator[pd.DataFrame]:
     if not folder.metrics.exists():
         return
     network = folder.read_json(folder.network) or {}
-    names = {str(cell(name)): name for name in network.get("names", [])}
+    names = {node_cell(name): name for name in network.get("names", [])}
     with folder.metrics.open("rb") as file:
         header = file.readline()
         while text := file.read(_BLOCK_BYTES) + file.readline():
@@ -150,7 +149,9 @@ def _blocks(folder: RunFolder) -> Iterator[pd.DataFrame]:
             except ValueError as error:
                 raise InputError(f"{folder.metrics} is damaged: {error}.") from error
             codes, written = pd.factorize(block["node"])
-            restored = np.array([*(names.get(name, name) for name in written), None], dtype=object)
+            # A fleet's graph no longer has the nodes that have left.
+            known = (names.get(name, name.removeprefix("'")) for name in written)
+            restored = np.array([*known, None], dtype=object)
             yield block.assign(node=pd.Series(restored[codes], dtype=object))
 
 

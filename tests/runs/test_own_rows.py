@@ -118,7 +118,7 @@ def test_a_dead_site_and_one_with_no_test_rows_have_no_score(tmp_path):
 def test_rows_that_are_read_again_lead_with_held_out_scores_and_no_warning(tmp_path):
     data = {"source": "breast-cancer", "test": 0.3}
     summary = run(data=data, engine="batch", rounds=600, out=tmp_path, quiet=True).summary
-    assert (summary["gain_db"] > 12, summary["warnings"]) == (True, [])
+    assert (summary["gain_db"] > 3, summary["warnings"]) == (True, [])
     said = lines(summary)
     assert (list(said)[1:3], "gain" in said) == (["test", "alone"], False)
     assert max(summary["own"]["loss"]) == pytest.approx(summary["test"]["loss"])

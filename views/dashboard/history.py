@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from peergrad.base.arrays import Array
-from peergrad.base.text import cell
 from peergrad.protocol.control import Listed, Name
+from peergrad.results.folder import node_cell
 from peergrad.views.names import MEMBERSHIP
 
 MAX_POINTS = 600  # of a curve
@@ -78,7 +78,7 @@ class Curve:
 
 class History:
     def __init__(self, names: Sequence[Name] = (), trial: int = 0) -> None:
-        self._numbers = {str(cell(name)): number for number, name in enumerate(names)}
+        self._numbers = {node_cell(name): number for number, name in enumerate(names)}
         self._trial = str(trial)
         self._curves: dict[tuple[str, str, int | None], Curve] = {}
         self.seconds = Curve()  # the run's own clock
