@@ -3,8 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -98,9 +97,12 @@ def run(
         print(printable(note), flush=True)
     name = scenario if isinstance(scenario, str | Path) else checked.data.source
     folder = folder or RunFolder(fresh_folder(Path(name).stem))
+    # Even an interrupt that an event loop had claimed must end the run.
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    heard = in_main_thread and callable(signal.getsignal(signal.SIGINT))
     with (
         Run(experiment, folder, resume is not None, started_at, make_supervisors) as running,
-        _interrupts_reach(running),
+        running.stopped_by(*[signal.SIGINT] * heard, again=signal.default_int_handler),
     ):
         summary = running.execute()
     if running.handle.interrupted.is_set():
@@ -120,22 +122,3 @@ def _dataset(scenario: Scenario, rows: Any, targets: Any, test: Any) -> Dataset 
     if isinstance(rows, str | Path):
         raise InputError("rows takes an array or a frame. Give a file as data=...")
     return from_memory(scenario.data, task_of(scenario), scenario.seed, rows, targets, test)
-
-
-@contextmanager
-def _interrupts_reach(running: Run) -> Iterator[None]:
-    """The first interrupt ends the run in good order, even if an event loop had claimed it."""
-    before = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(before):
-        yield
-        return
-
-    def interrupt(*_: object) -> None:
-        running.handle.interrupted.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)

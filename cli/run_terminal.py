@@ -2,9 +2,8 @@
 
 import signal
 import time
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from peergrad.deploy.remote import choose_supervisors
 from peergrad.experiments.carrying_on import is_complete, resumed_scenario, starts_again
 from peergrad.experiments.control_server import steerable
 from peergrad.experiments.runner import Run, fresh_folder
+from peergrad.experiments.signals import STOPS
 from peergrad.results.folder import RunFolder
 from peergrad.results.summary import RunSummary
 from peergrad.scenario import Scenario, load_scenario
@@ -73,7 +73,7 @@ def run(request: RunRequest) -> int:
             make_supervisors,
             request.prometheus,
         ) as running,
-        _interrupts_reach(running),
+        running.stopped_by(*STOPS, again=signal.SIG_DFL),
         steerable(running) if live else nullcontext(),
         ThreadPoolExecutor(1) as pool,
     ):
@@ -156,23 +156,3 @@ def _opening_line(running: Run) -> str:
         f"{scenario.algorithm.name} on {network.nodes:,} nodes and {network.edges:,} edges, "
         f"{scenario.rounds:,} rounds, {scenario.engine} engine"
     )
-
-
-@contextmanager
-def _interrupts_reach(running: Run) -> Iterator[None]:
-    """The first Ctrl-C ends the run in good order. A second ends this process at once."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-    def interrupt(*_: object) -> None:
-        running.handle.interrupted.set()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    before = {number: signal.getsignal(number) for number in numbers}
-    for number, handler in before.items():
-        if number != signal.SIGHUP or handler != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, interrupt)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

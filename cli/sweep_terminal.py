@@ -3,8 +3,8 @@
 import shlex
 import signal
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from peergrad.base.errors import InputError
 from peergrad.base.process import INTERRUPTED
 from peergrad.base.text import printable
 from peergrad.cli.summary import EXPECTATION_MISSED
+from peergrad.experiments.signals import STOPS, handling
 from peergrad.experiments.sweep.comparison import plan_comparison, run_comparison
 from peergrad.experiments.sweep.plan import current_plan, make_plan
 from peergrad.experiments.sweep.running import Sweep, Workers, run_sweep
@@ -49,7 +50,7 @@ class SweepRequest:
 
 def sweep(request: SweepRequest) -> int:
     """The exit status."""
-    with _signals_interrupt(), suppress(KeyboardInterrupt):
+    with handling(signal.default_int_handler, *STOPS), suppress(KeyboardInterrupt):
         if request.resume:
             plan = current_plan(SweepFolder(request.resume).read_plan().cells)
         else:
@@ -64,7 +65,7 @@ def compare(request: SweepRequest) -> int:
     """The exit status."""
     from peergrad.views.tables import plain_table
 
-    with _signals_interrupt(), suppress(KeyboardInterrupt):
+    with handling(signal.default_int_handler, *STOPS), suppress(KeyboardInterrupt):
         if request.resume:
             plan = ComparisonFolder(request.resume).read_plan()
         elif path := request.scenario:
@@ -121,20 +122,6 @@ def _failed_and_missed(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
 def _exit_status(rows: Sequence[Row]) -> int:
     failed, missed = _failed_and_missed(rows)
     return FAILED if failed else EXPECTATION_MISSED if missed else 0
-
-
-@contextmanager
-def _signals_interrupt() -> Iterator[None]:
-    """A termination or a hang-up stops the sweep as Ctrl-C does, unless it is under nohup."""
-    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    for number, handler in before.items():
-        if number != signal.SIGHUP or handler != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _say(title: str, text: object) -> None:

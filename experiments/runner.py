@@ -1,9 +1,10 @@
 """One run, from a prepared experiment to a complete run folder."""
 
 import re
+import signal
 import time
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,10 @@ from peergrad.experiments.carrying_on import (
     keeps_last_state,
     saved_blocks,
 )
-from peergrad.experiments.engines import Engines, TrialResults
+from peergrad.experiments.engines import Engines
 from peergrad.experiments.inputs import check_same_inputs, keep_inputs, keep_model
 from peergrad.experiments.migration import migrate_run
+from peergrad.experiments.signals import handling
 from peergrad.results.averaging import summarize
 from peergrad.results.folder import RunFolder, strict
 from peergrad.results.scoring import Score, Scorer
@@ -105,16 +107,22 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def execute(self, results: TrialResults | None = None) -> RunSummary:
-        """Run the trials that remain, and give the summary. Its status says how they ended.
+    def stopped_by(self, *numbers: int, again: Any) -> AbstractContextManager[None]:
+        """These signals end the run in good order. A further Ctrl-C goes to `again`."""
 
-        With `results`, they have been run already, and are only scored.
-        """
+        def interrupt(*_: object) -> None:
+            self.handle.interrupted.set()
+            signal.signal(signal.SIGINT, again)
+
+        return handling(interrupt, *numbers)
+
+    def execute(self) -> RunSummary:
+        """Run the trials that remain, and give the summary. Its status says how they ended."""
         experiment, folder, first = self.experiment, self.folder, self.first_trial
         scores = self._finished_trials()
         if self._resume:
             self._drop_outdated_metrics(len(scores))
-        with closing(self._blocks(len(scores), results)) as blocks:
+        with closing(self._blocks(len(scores))) as blocks:
             for block in blocks:
                 last = len(scores) + len(block) == experiment.scenario.trials
                 for score in block:
@@ -142,25 +150,21 @@ class Run:
             drop_checkpoints(folder, but_round=first.config.rounds if self._keeps_state else None)
         return summary
 
-    def _blocks(
-        self, done: int, results: TrialResults | None
-    ) -> Generator[list[Score], None, None]:
+    def _blocks(self, done: int) -> Generator[list[Score], None, None]:
         """The scores of the remaining trials, as many at a time as end together."""
         scenario = self.experiment.scenario
         numbers = range(done, scenario.trials)
         engines = Engines(
             self.trial, numbers, self.scorer, self.events, self.handle, self._keeps_state
         )
-        if not results and scenario.engine == "batch":
+        if scenario.engine == "batch":
             from peergrad.experiments.batch_run import BatchRun
 
             yield from BatchRun(engines, self._cores).scores()
             return
-        if scenario.engine == "live":
-            results = engines.live(self._supervisors, self._prometheus)
-        elif scenario.engine == "sim":
-            results = engines.sim()
-        for trial, result in results or ():
+        live = scenario.engine == "live"
+        results = engines.live(self._supervisors, self._prometheus) if live else engines.sim()
+        for trial, result in results:
             yield [self.scorer.score(trial, result)]
 
     def _drop_outdated_metrics(self, done: int) -> None:

@@ -4,7 +4,7 @@ import weakref
 from array import array
 from collections import Counter
 from copy import copy
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from tempfile import TemporaryFile
 from typing import IO, Self
@@ -102,7 +102,7 @@ class Accounts:
         account.clocks.extend(progress.clocks)
         self._liars[progress.node] |= progress.liar
         self._seconds = max(self._seconds, progress.seconds)
-        account.traffic = Counter(asdict(progress.traffic))
+        account.traffic = Counter(vars(progress.traffic))
         if self.played is not None and len(progress.traced_rounds):
             places = self._trial.regret_plan.rounds.searchsorted(progress.traced_rounds)
             self.played[places, progress.node] = progress.trace

@@ -1,6 +1,6 @@
 """The monitor. It only listens: when it is slow or dead, reports are lost, no more.
 
-Under a supervisor (`serve`, below) the launcher ends the run. Started by hand, a `Recorder` does.
+Under a supervisor (`serve`, below) the launcher ends the run. In a fleet, its `Recorder` does.
 """
 
 import asyncio

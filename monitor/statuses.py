@@ -1,7 +1,7 @@
 """The latest status of each hand-started agent, and the result that they add up to. No I/O."""
 
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class Statuses:
 
     @property
     def traffic(self) -> Counter[str]:
-        each = (Counter(asdict(own.progress.traffic)) for own in self.latest.values())
+        each = (Counter(vars(own.progress.traffic)) for own in self.latest.values())
         return sum(each, Counter[str]())
 
     def estimates(self, size: int) -> Array:

@@ -31,6 +31,8 @@ LEARNERS: dict[str, dict[str, Any]] = {
 #: Give these to any matplotlib call that takes a user's text.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MAX_LABEL = 48  # characters
+LEGEND_ROW_INCHES = 0.18
+_LETTERS_PER_INCH = 13.75
 PNG_DPI = 200
 
 
@@ -90,6 +92,20 @@ def add_legend(
     legend.set_title(fitted(title, 80))
     legend.get_title().set(color=MUTED, **LITERAL)
     return legend
+
+
+def legend_below(figure: Figure, entries: dict[str, Any], title: str = "") -> None:
+    """Within the axes it would hide curves. The figure grows to make room."""
+    rows, columns = legend_shape(entries, figure.get_figwidth())
+    figure.set_figheight(figure.get_figheight() + rows * LEGEND_ROW_INCHES)
+    add_legend(figure, entries, title, loc="outside lower center", ncols=columns)
+
+
+def legend_shape(entries: dict[str, Any], inches: float) -> tuple[int, int]:
+    """Its rows, and its columns of even length."""
+    longest = max((len(fitted(label)) for label in entries), default=0)
+    rows = -(-len(entries) // max(1, int(_LETTERS_PER_INCH * inches / (longest + 7))))
+    return rows, -(-len(entries) // rows) if rows else 1
 
 
 def save_figure(figure: Figure, stem: Path) -> list[Path]:

@@ -19,9 +19,9 @@ from peergrad.views.figures import (
     LITERAL,
     MARKERS,
     MUTED,
-    add_legend,
     fitted,
     label_axes,
+    legend_below,
     new_figure,
     series_style,
 )
@@ -150,10 +150,7 @@ def plot_comparison(rows: Sequence[Row], varied: Sequence[str], view: View) -> F
         label_axes(axes, x, y, title and f"{above[0]} = {title}")
     _scale(all_axes, np.vstack(drawn), roles, categories)
     entries = {name: entries[name] for name in (*names, _NO_VALUE) if name and name in entries}
-    longest = max(map(len, map(fitted, entries)), default=0)
-    across = max(1, int(11 * figure.get_figwidth() / (longest + 8)))
-    heading = ", ".join(name_of(key, view.names) for key in roles.series)
-    add_legend(figure, entries, heading, loc="outside lower center", ncols=across)
+    legend_below(figure, entries, ", ".join(name_of(key, view.names) for key in roles.series))
     return figure
 
 

@@ -8,13 +8,12 @@ from matplotlib.figure import Figure
 from peergrad.base.errors import InputError
 from peergrad.base.text import listed
 from peergrad.views.comparisons import ComparisonResults
-from peergrad.views.figures import add_legend, fitted, new_figure, save_figure
+from peergrad.views.figures import legend_below, new_figure, save_figure
 from peergrad.views.figures.comparison import View
 from peergrad.views.figures.run import draw_runs
 from peergrad.views.names import AXES, CURVE_OF
 
 _RESULT_OF = {metric: key for key, metric in CURVE_OF.items()}
-_LEGEND_ROW_INCHES = 0.2
 
 
 def plot_methods(results: ComparisonResults, metric: str, along: Sequence[str] = AXES) -> Figure:
@@ -35,11 +34,7 @@ def plot_methods(results: ComparisonResults, metric: str, along: Sequence[str] =
             axes.set(ylabel="", yscale=panels[0].get_yscale(), ylim=panels[0].get_ylim())
             axes.tick_params(which="both", labelleft=False)
     figure.align_xlabels()
-    longest = max(len(fitted(label)) for label in entries)
-    across = max(1, int(15 * figure.get_figwidth() / (longest + 6)))
-    rows = -(-len(entries) // across)
-    figure.set_figheight(figure.get_figheight() + rows * _LEGEND_ROW_INCHES)
-    add_legend(figure, entries, loc="outside lower center", ncols=-(-len(entries) // rows))
+    legend_below(figure, entries)
     return figure
 
 

@@ -19,11 +19,12 @@ from peergrad.views.figures import (
     FAULT,
     INK,
     LEARNERS,
+    LEGEND_ROW_INCHES,
     MUTED,
     PALETTE,
     add_legend,
-    fitted,
     label_axes,
+    legend_shape,
     new_figure,
     series_style,
 )
@@ -42,7 +43,6 @@ _PLAIN = View()
 
 _LEARNER_LABELS = {"paper": "paper's formula"}
 _BASELINE_DASHES = {"alone": ":", "centralized": "--", "theory": "-."}
-_LEGEND_ROW_INCHES = 0.18
 _ROUNDING = 1e-18  # of the largest value, or of 1 in a run that diverges: a log axis stops there
 
 
@@ -239,12 +239,9 @@ def _finish(
 
 def _legend_below(axes: Axes, entries: dict[str, Any], make_room: bool) -> None:
     """Within the axes it would hide curves. A figure that the caller made keeps its size."""
-    longest = max((len(fitted(label)) for label in entries), default=0)
-    across = int(np.clip(88 // (7 + longest), 1, 4))
-    rows = -(-len(entries) // across)
-    across = -(-len(entries) // rows) if rows else 1  # columns of even length
+    rows, across = legend_shape(entries, 6.4)
     below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15)}
     add_legend(axes, entries, ncols=across, columnspacing=1.2, **below)
     if make_room:
         figure = figure_of(axes)
-        figure.set_figheight(figure.get_figheight() + rows * _LEGEND_ROW_INCHES)
+        figure.set_figheight(figure.get_figheight() + rows * LEGEND_ROW_INCHES)

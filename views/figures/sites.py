@@ -14,9 +14,9 @@ from peergrad.views.figures import (
     LITERAL,
     MUTED,
     PALETTE,
-    add_legend,
     fitted,
     label_axes,
+    legend_below,
     new_figure,
 )
 from peergrad.views.names import name_of
@@ -31,7 +31,7 @@ def plot_sites(names: Sequence[Name], own: OwnRows) -> Figure:
     order = np.argsort(gains)[: np.count_nonzero(~np.isnan(gains))]
     gains, places = gains[order], np.arange(len(order))
     hurt = np.array([names[node] in (own["hurt"] or ()) for node in order], dtype=bool)
-    figure, (axes,) = new_figure(size=(6.4, 4.3))
+    figure, (axes,) = new_figure(size=(6.4, 4.0))
     entries: dict[str, Any] = {}
     for label, chosen, colour in (
         ("clearly worse than alone", hurt, FAULT),
@@ -46,5 +46,5 @@ def plot_sites(names: Sequence[Name], own: OwnRows) -> Figure:
     axes.grid(False, axis="y")
     axes.invert_yaxis()
     label_axes(axes, name_of("own.gain_db"), "" if len(named) else f"{len(order):,} sites")
-    add_legend(figure, entries, loc="outside lower center", ncols=3)
+    legend_below(figure, entries)
     return figure

@@ -4,29 +4,30 @@ It writes the events, keeps its own state, decides when the run is over, and wri
 """
 
 import asyncio
+import json
 import logging
 import os
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from peergrad.agents.checkpoints import StateFolder
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.process import HOST, beside, log_to
 from peergrad.base.records import record
-from peergrad.graphs.network import Network
-from peergrad.monitor.scorekeeper import Scorekeeper
+from peergrad.fleet.member import Member
+from peergrad.fleet.monitor_scoring import PrivateScoring, SharedScoring
 from peergrad.monitor.service import UPDATE_S, MonitorService, Scores
 from peergrad.monitor.statuses import Statuses
 from peergrad.protocol.control import Read
-from peergrad.protocol.coordinator_client import Attendee, CoordinatorClient
+from peergrad.protocol.coordinator_client import Attendee
 from peergrad.protocol.membership import AgentStatus, HeartbeatReply, Relayed
 from peergrad.protocol.messages import Notice, Ranges, Refusal
-from peergrad.protocol.roster import Roster, Rosters
+from peergrad.protocol.roster import Roster
 from peergrad.results.folder import RunFolder, read_excerpt
 from peergrad.results.summary import RunSummary, Status
 from peergrad.results.trial import MAX_LOG_BYTES, EventLog
+from peergrad.scenario import parse_fault
+from peergrad.scenario.steering import save_faults
 
 log = logging.getLogger("peergrad.monitor")
 SAVE_S = 5.0
@@ -42,29 +43,6 @@ class MonitorState:
     encoding: str | None = None
 
 
-class Scoring(Protocol):
-    """Of the scenario's own data, or of private data."""
-
-    network: Network
-    rounds: int
-    keeper: Scorekeeper
-
-    @property
-    def lacks_encoding(self) -> bool: ...
-
-    @property
-    def consumed(self) -> list[Ranges] | None: ...
-
-    def open(self, folder: RunFolder, statuses: Statuses, fresh: bool) -> Scores: ...
-
-    def adopt(self, encoding: str) -> None: ...
-
-    def regroup(self, roster: Roster) -> dict[int, int]:
-        """The place of each node that it follows from now on. It may have a new `keeper`."""
-
-    def summary(self, status: Status) -> RunSummary: ...
-
-
 class _LogFile(NamedTuple):
     """A stream into logs/monitor.log."""
 
@@ -77,19 +55,16 @@ class _LogFile(NamedTuple):
 class Recorder(Attendee):
     def __init__(
         self,
+        member: Member,
         service: MonitorService,
-        client: CoordinatorClient,
-        scoring: Scoring,
-        state: StateFolder,
+        scoring: SharedScoring | PrivateScoring,
         kept: MonitorState,
         folder: RunFolder,
-        save_faults: Callable[[str], None],
-        rosters: Rosters,
     ) -> None:
-        """The owner's faults, as JSON, go to `save_faults`, so that the run can be repeated."""
+        client, rosters = member.client, member.rosters
         self._service, self._client, self._scoring = service, client, scoring
-        self._state, self._kept, self._folder = state, kept, folder
-        self._save_faults, self._faults, self._read_at = save_faults, "", -WATCHED_S
+        self._state, self._kept, self._folder = member.state, kept, folder
+        self._faults, self._read_at = "", -WATCHED_S
         self._events = EventLog(folder, time.monotonic() - (time.time() - kept.began))
         self._rosters, self._places = rosters, {node: node for node in range(scoring.network.nodes)}
         self._numbers = self._places  # by place
@@ -107,7 +82,7 @@ class Recorder(Attendee):
         log_to(logging.StreamHandler(_LogFile(self._events)))
         log.info("writing to %s", folder.path)
         folder.write_network(scoring.network)
-        self._scores = scoring.open(folder, self._statuses, fresh=not folder.scenario.exists())
+        self._scores: Scores = scoring.open(folder, self._statuses, not folder.scenario.exists())
         if self._kept.encoding:
             scoring.adopt(self._kept.encoding)
         self._event("started", None, role="monitor", pid=os.getpid(), host=HOST)
@@ -218,7 +193,7 @@ class Recorder(Attendee):
         self._statuses.state.set_faults(reply.steer.faults)
         if reply.faults != self._faults:
             self._faults = reply.faults
-            self._save_faults(reply.faults)
+            save_faults(self._folder, [*map(parse_fault, json.loads(reply.faults))])
 
     def on_relayed(self, relayed: Relayed) -> None:
         if isinstance(request := relayed.message, Read):
