@@ -135,6 +135,8 @@ class Run:
                     break
         dataset = experiment.dataset
         summary = summarize(scores, first.network.names, dataset.rows, dataset.features)
+        unscored = (note for note in experiment.notes if note.code == "rows-not-finite")
+        summary["warnings"] += [strict(note.as_dict()) for note in unscored]
         names = scores[0].estimates
         folder.write_estimates(
             {k: np.stack([score.estimates[k] for score in scores]) for k in names}
