@@ -33,23 +33,12 @@ def grid(options: Sequence[str]) -> list[Changes]:
     """Every combination of the options' steps. The last option changes fastest."""
     if not options:
         raise InputError("Say what to vary, as in --vary graph.nodes=4,8,16 --vary seed=1..5.")
-    return _product([_axis(option) for option in options])
+    return _product([_axis(*_parsed(option)) for option in options])
 
 
 def grid_of(lists: Mapping[str, Any]) -> list[Changes]:
     """As `grid`, from each key's values. Keys that vary together are "KEY,KEY", with pairs."""
-    axes = []
-    for names, given in lists.items():
-        keys = [key.strip() for key in names.split(",")]
-        several = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
-        if not (values := list(islice(given, MAX_CELLS + 1)) if several else []):
-            raise InputError(f"{names} needs a list of values to try, not {shown(given)}.")
-        steps = [value if keys[1:] else [value] for value in values]
-        if any(not isinstance(step, list | tuple) or len(step) != len(keys) for step in steps):
-            raise InputError(f"{names} needs a list of {len(keys)} values in each place.")
-        plainly = ([v.item() if isinstance(v, np.generic) else v for v in step] for step in steps)
-        axes.append(_distinct(names, [dict(zip(keys, step, strict=True)) for step in plainly]))
-    return _product(axes)
+    return _product([_axis(names, given) for names, given in lists.items()])
 
 
 def _product(axes: Sequence[list[Changes]]) -> list[Changes]:
@@ -62,26 +51,31 @@ def _product(axes: Sequence[list[Changes]]) -> list[Changes]:
     ]
 
 
-def _axis(option: str) -> list[Changes]:
+def _axis(names: str, given: Any) -> list[Changes]:
+    keys = [key.strip() for key in names.split(",")]
+    if len(set(keys)) < len(keys):
+        raise InputError(f"{names} names a key twice.")
+    several = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    if not (values := list(islice(given, MAX_CELLS + 1)) if several else []):
+        raise InputError(f"{names} needs a list of values to try, not {shown(given)}.")
+    steps = [value if keys[1:] else [value] for value in values]
+    if any(not isinstance(step, list | tuple) or len(step) != len(keys) for step in steps):
+        raise InputError(f"{names} needs a list of {len(keys)} values in each place.")
+    steps = [[v.item() if isinstance(v, np.generic) else v for v in step] for step in steps]
+    for text, count in Counter(repr(step)[1:-1] for step in steps).items():
+        if count > 1:
+            raise InputError(f"{names} has {text} twice. To repeat a cell, vary seed or trials.")
+    return [dict(zip(keys, step, strict=True)) for step in steps]
+
+
+def _parsed(option: str) -> tuple[str, Iterator[Any]]:
     """KEY=A,B,C; or for keys that vary together, KEY,KEY=[A,B],[C,D]."""
     names, _, text = option.partition("=")
     keys, pieces = [key.strip() for key in names.split(",")], split_values(text)
     if not (all(keys) and pieces):
         raise InputError(f"--vary takes KEY=A,B,C, as in graph.nodes=4,8,16, not {shown(option)}.")
-    if len(set(keys)) < len(keys):
-        raise InputError(f"--vary {names} names a key twice.")
-    steps: list[Changes] = []
-    for piece in pieces:
-        steps += [dict(zip(keys, values, strict=True)) for values in _steps(keys, piece)]
-        check_size(len(steps))
-    return _distinct(f"--vary {names}", steps)
-
-
-def _distinct(names: str, steps: list[Changes]) -> list[Changes]:
-    for step, count in Counter(repr([*step.values()])[1:-1] for step in steps).items():
-        if count > 1:
-            raise InputError(f"{names} has {step} twice. To repeat a cell, vary seed or trials.")
-    return steps
+    steps = (step for piece in pieces for step in _steps(keys, piece))
+    return names, (step if keys[1:] else step[0] for step in steps)
 
 
 def _steps(keys: list[str], piece: str) -> list[list[Any]]:
