@@ -23,7 +23,7 @@ LONG_EVERY, ABRUPT_EVERY = 25, 12
 LONG, SHORT = (78, 100), (18, 14)
 CALM_S = 6.0  # longer than an agent's first deadline, and its wait for a new link
 GRAPHS = ("ring", "path", "star", "complete", "random", "geometric")
-SLOW_MIXERS = ("gossip", "extra", "exact-diffusion", "nids")
+SLOW_MIXERS = ("gossip", "admm", "extra", "exact-diffusion", "nids")
 OWN_KEYS: dict[str, dict[str, list[Any]]] = {
     "flow-diffusion": {"bridge": [True, True, True, False]},
     "diffusion": {"missing": ["fold", "renormalize", "stale"]},
@@ -62,6 +62,8 @@ def with_calm(keys: Keys) -> Keys:
         mixing, calm_s = 3 * mixing, 2 * AgentSpec.start_patience_s
     calm_rounds = max(exchanges, SHORT[1] + mixing) * algorithm["local_steps"]
     calm = {"kind": "slow", "nodes": [*range(nodes)], "start": storm_rounds}
+    if keys["mode"] == "async":  # by the storm's last round, a lone node takes N times the steps
+        calm["start"] = f"{1000 * storm_rounds / keys['pace']:g}ms"
     calm["factor"] = max(1.0, keys["pace"] * calm_s / calm_rounds)
     narrow = draw.random() < 0.3 and not needs.needs_float64
     return keys | {

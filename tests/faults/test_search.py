@@ -37,6 +37,11 @@ def test_a_storm_that_once_broke_an_invariant_does_so_no_more(seed):
     examine(scenario_from(abrupt_scenario(seed)), set())
 
 
+@pytest.mark.parametrize("seed", [998, 2221])
+def test_a_calm_that_once_broke_an_invariant_does_so_no_more(seed):
+    assert (text := failure(seed)) is None, text
+
+
 def test_a_check_that_seldom_runs_fails_the_search(capsys):
     checks = Counter(dict.fromkeys(SHARES, 5000))
     assert report_shares(checks, 5000)
