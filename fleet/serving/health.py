@@ -17,7 +17,7 @@ from peergrad.data.encoding.screen import Screen
 from peergrad.data.reading.rows import listed
 from peergrad.fleet.saving import SaveGuard
 from peergrad.learning.model import Model
-from peergrad.results.verdict import never_predicted
+from peergrad.results.verdict import of_new_rows
 
 TOTALS = {
     "rows": "Rows learned from",
@@ -26,7 +26,7 @@ TOTALS = {
 }
 STALE_S = 60.0  # with no news from the agent's thread
 FEWEST_COMPARED_ROWS = 500  # the scores of fewer are mostly those of the start
-WORSE_LOSS, WORSE_ACCURACY = 1.1, 0.05  # than a constant's, so that a tie raises no alarm
+SLACK = 0.05
 
 
 @dataclass(frozen=True)
@@ -85,29 +85,34 @@ class Health:
         }
 
 
-def is_beaten_by_a_constant(scores: Mapping[str, float], classes: int, weighted: bool) -> bool:
-    """Class weights give up accuracy on purpose, so such a model only has to beat chance."""
-    if scores.get("rows", 0) < FEWEST_COMPARED_ROWS:
-        return False
-    if "accuracy" not in scores:
-        return scores.get("loss", 0) > WORSE_LOSS * scores.get("constant_loss", math.inf) > 0
-    if weighted:
-        return scores.get("balanced_accuracy", 1.0) < 1 / classes - WORSE_ACCURACY
-    return scores["accuracy"] < scores["constant_accuracy"] - WORSE_ACCURACY
+def _with_slack(scores: Mapping[str, float]) -> dict[str, float]:
+    """A little better than they are, so that a tie with a constant raises no alarm."""
+    better = {
+        key: scores[key] + SLACK for key in ("accuracy", "balanced_accuracy") if key in scores
+    }
+    return {**scores, **better, "loss": scores["loss"] / (1 + 2 * SLACK)}
 
 
 class HealthCheck:
     """Looks at an agent from its own thread. Like the saved model, the served one stays good."""
 
     def __init__(
-        self, source: SampleSource, initial: str, encoding: Encoding, screen: Screen | None
+        self,
+        source: SampleSource,
+        initial: str,
+        encoding: Encoding,
+        screen: Screen | None,
+        earlier: "HealthCheck | None" = None,
     ) -> None:
-        """`initial` is where its estimate came from, as in algorithm.initial."""
+        """`initial` is where its estimate came from, as in algorithm.initial.
+
+        The model of the `earlier` check, from before the encoding changed, serves until a better.
+        """
         self._source, self._random = source, initial == "random"
         self._encoding, self._screen = encoding, screen
         self._trained = initial not in ("zero", "random")
         self._guard = SaveGuard(source, has_model=False)
-        self._served: ServedModel | None = None
+        self._served: ServedModel | None = earlier._served if earlier else None
 
     def of(
         self,
@@ -124,17 +129,21 @@ class HealthCheck:
             self._trained = scores["rows"] > 0
         elif not self._trained:  # and changes its last bits, if all began alike
             self._trained = not np.allclose(estimate, agent.spec.initial, 1e-6, 1e-12)
-        changed = served is None or not np.array_equal(served.estimate, estimate)
+        if served and served.encoding is not encoding:
+            changed = not is_useless(scores)
+        else:
+            changed = served is None or not np.array_equal(served.estimate, estimate)
         if self._trained and changed and self._guard.admits(agent):
             self._served = ServedModel(encoding, screen, model, estimate.copy())
         problems = [*troubles, *(screen.problems if screen else ())]
         warnings = [*screen.warnings] if screen else []
-        weighted = bool(model.class_weights or model.counted_from)
-        if is_beaten_by_a_constant(scores, len(encoding.label_names), weighted):
-            problems.append("On new rows, the model does worse than a constant.")
-        if (missed := scores.get("unpredicted")) is not None:
-            label = encoding.label_names[int(missed)]
-            warnings = [*warnings, never_predicted("The model", "new", label, weighted)["text"]]
+        if scores.get("rows", 0) >= FEWEST_COMPARED_ROWS:
+            weighted = bool(model.class_weights or model.counted_from)
+            for note in of_new_rows(_with_slack(scores), encoding.label_names, weighted):
+                if note.code == "worse-than-constant":
+                    problems.append("On new rows, the model does worse than a constant.")
+                else:
+                    warnings.append(note.text)
         peers = agent.neighbours.peers
         return Health(
             served=self._served,
@@ -142,7 +151,7 @@ class HealthCheck:
             round=agent.round,
             flow=own.flow if own else "arriving",
             idle_s=own.idle_s if own else None,
-            scores=scores,
+            scores={name: own for name, own in scores.items() if name != "difference_square"},
             neighbours={str(names[p.number]): bool(p.incarnation and not p.silent) for p in peers},
             warnings=warnings,
             troubles=problems,
