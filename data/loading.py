@@ -14,8 +14,7 @@ from peergrad.base.notes import Note, note
 from peergrad.base.text import counted
 from peergrad.data.dataset import Dataset, generated, memory_mapped
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.cleaning import column_notes
-from peergrad.data.encoding.cleaning import labelled_rows as labelled_rows
+from peergrad.data.encoding.cleaning import column_notes, labelled_rows
 from peergrad.data.encoding.encoder import encode_labelled, match_columns, read_like, usable_rows
 from peergrad.data.encoding.fitting import fit
 from peergrad.data.encoding.missing import trusting

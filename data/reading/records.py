@@ -14,7 +14,7 @@ from peergrad.data.reading.cells import BadRows, columns_of
 from peergrad.data.reading.dialect import BAD_QUOTING, SAMPLE_LINES, Line, is_number
 from peergrad.data.reading.headers import ColumnOrder, Headers
 from peergrad.data.reading.layout import SAMPLE_CELLS, Hints, Layout, arrange, find_decimal
-from peergrad.data.reading.rows import Decimal, Rows, folded, listed, table
+from peergrad.data.reading.rows import Column, Decimal, Rows, folded, listed, table
 
 SUMMARY_ROWS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
@@ -35,7 +35,8 @@ class Gatherer:
                 yield row
 
         columns = columns_of(self._origin, cells(), lambda: self._decimal or ".")
-        rows = table(self._origin, columns, names if columns else None, self._decimal or ".")
+        columns += [Column(np.full(len(places), np.nan))] * (len(names) - len(columns))
+        rows = table(self._origin, columns, names, self._decimal or ".")
         notes = [note("decimal-comma", "Read commas as decimal marks")] * (self._decimal == ",")
         return replace(rows, locate=lambda row: f"{unit} {places[row]}", notes=notes)
 

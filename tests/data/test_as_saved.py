@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
+from peergrad.data.encoding.encoder import encode_rows
 from peergrad.data.loading import read_file, read_own
 from peergrad.data.section import DataSection
 from peergrad.data.streams import Names, parser_for
@@ -238,3 +239,18 @@ def test_a_json_number_beyond_a_float_is_named(load):
     rows = [f'{{"x": {x}, "y": {k / 3}}}' for k, x in enumerate([*FLOW, "1e999", "9" * 400])]
     with pytest.raises(InputError, match="line 31: column 'x' holds a number beyond"):
         load("\n".join(rows))
+
+
+def test_a_broken_attribute_later_in_a_stream_is_only_a_bad_line():
+    good, problems = arff("real", "1,2"), []
+    lines = [*good, "@relation r", "@attribute x rea", *good]
+    assert len(parser_for(SECTION, good, Names()).parse(lines, problems)) == 2
+    assert len(problems) == 1
+
+
+def test_a_later_file_finds_declared_values_by_their_case(load):
+    rows = [f"{['AA', 'Aa', 'aa'][k % 3]},{k / 7}" for k in range(20)]
+    heading = ["@relation r", "@attribute gene {AA,Aa,aa}", "@attribute y real", "@data"]
+    encoding = load("\n".join(heading + rows)).encoding
+    features = encode_rows(encoding, {"gene": ["AA", "Aa", "aa"]}).features
+    assert_array_equal(features[:, :3], np.eye(3))

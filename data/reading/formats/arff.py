@@ -28,7 +28,8 @@ _ATTRIBUTE = re.compile(
 )
 _CELL = re.compile(rf"\s*+((?:\d++\s++)?(?:{_QUOTED})|(?!['\"])[^,\t]*+) *+(?:[,\t]|$)")
 _WORD = re.compile(rf"{_QUOTED}|[^\s,]+")
-_UNTIL_COMMENT = re.compile(rf"(?:(?<!\w)(?:{_QUOTED})|(?<=\d)%(?![^,}}])|[^%])*+")  # 5% is a value
+# The sign in 5% starts no comment.
+_UNTIL_COMMENT = re.compile(rf"(?:(?<![\w\\])(?:{_QUOTED})|(?<=\d)%(?![^,}}])|[^%])*+")
 _WEIGHT = re.compile(r"(?<=\S)[\s,]+\{\s*[\d.eE+-]+\s*\}$")
 _NOMINAL = "\x01"  # before a declared value, so that 1 and NA are read as words
 # From Java's SimpleDateFormat to strptime.
@@ -62,12 +63,13 @@ class ArffReader:
         self._order: ColumnOrder | None = None  # once a heading is complete
         self._zeros: list[str] = []  # what a sparse row omits
         self._readers: dict[int, Callable[[str], str]] = {}  # of nominal values and dates
-        self._weighted = 0
+        self._weighted, self._has_begun = 0, False
         self.heading, self.absent = list[str](), list[str]()
         for number, line in _statements(lines):
             if self._order or not is_arff_heading([line]):
                 break
             self._take_heading(number, line)
+        self._has_begun = True
         if self.absent and 2 * len(self.absent) >= len(hints.used):
             raise InputError(f"In {origin}, the ARFF heading lacks {listed(self.absent)}.")
 
@@ -99,11 +101,10 @@ class ArffReader:
                 f"{quoted(line)} is not an ARFF attribute that is read. Those are {{nominal}}, "
                 "numeric, real, integer, string and date; relational ones are not"
             )
-            if self._hints.streamed and self._zeros:
+            if self._hints.streamed and self._has_begun:
                 raise _BadLineError(problem)
             raise InputError(f"{self._origin}, line {number}: {problem}.")
-        if keyword == "@attr":
-            limits.check_shape(self._origin, 1, len(self.heading))  # one of those is @relation
+        limits.check_shape(self._origin, 1, len(self.heading) - (keyword != "@attr"))
         self.heading.append(line)
         if keyword == "@data" and (found := [*filter(None, map(_ATTRIBUTE.match, self.heading))]):
             limits.check_shape(self._origin, self._hints.lines - len(found), len(found))
