@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -254,3 +255,9 @@ def test_a_later_file_finds_declared_values_by_their_case(load):
     encoding = load("\n".join(heading + rows)).encoding
     features = encode_rows(encoding, {"gene": ["AA", "Aa", "aa"]}).features
     assert_array_equal(features[:, :3], np.eye(3))
+
+
+@pytest.mark.parametrize("row", ["2031-03-05 {}:17,3", "05.03.2031 {}:17 3:30", "20310305 {}:17,3"])
+def test_a_date_and_a_time_are_no_libsvm_pair(row, read):
+    header = "time,y" if "," in row else "date time lasted"
+    assert [*read([header, *map(row.format, range(10, 24))])] == re.split("[ ,]", header)

@@ -20,6 +20,7 @@ from peergrad.data.reading.rows import LABEL, Column, Rows, quoted, widened
 
 BLOCK_LINES = 2000
 _ROW = re.compile(r"\s*([^\s:;]+\s+)?(qid:\d+\s+)?\d+:[^\s:;]+(\s+\S+:\S+|\s*(#|$))")
+_DATED = re.compile(r"[^\s:]*?\d[-/.]\w{1,9}[-/.]\d")
 _TOO_HIGH = f"a feature index is above the limit of {MAX_FEATURES:,}; number the features from 1"
 
 _Block = Sequence[tuple[int, str]]  # rows, each with its line's number
@@ -31,7 +32,7 @@ class Libsvm(TextFormat):
     def suits(self, lines: Sequence[str]) -> bool:
         """A row may be a bare label, so only the longer ones are asked to match."""
         rows = [row for _, row in _numbered_rows(lines) if ":" in row or len(row.split()) > 1]
-        matches = sum(bool(_ROW.match(row)) and row.count(",") <= row.count(":") for row in rows)
+        matches = sum(map(_is_row, rows))
         spaced = any(len(row.split(maxsplit=1)) > 1 or "," not in row for row in rows)
         return spaced and 2 * matches > len(rows)
 
@@ -91,6 +92,12 @@ class LibsvmReader:
         else:
             number, row = block[0]
             bad.add(f"line {number}", problem, f"Fix that LIBSVM row, {quoted(row)}")
+
+
+def _is_row(row: str) -> bool:
+    """A date with its time of day, as in 2024-05-01 18:30,7, looks much like a label and a pair."""
+    commas, colons = row.count(","), row.count(":")
+    return bool(_ROW.match(row)) and not _DATED.match(row) and commas <= colons - (colons == 1)
 
 
 def _numbered_rows(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
