@@ -50,7 +50,7 @@ class Parser:
 
 
 def parser_for(section: DataSection, first_lines: Sequence[str], agreed: Names) -> Parser:
-    lines = sample(first_lines)
+    lines = sample(first_lines, section.skip)
     kind = FORMATS[section.format]() if section.format else _format_of(section, lines)
     if not isinstance(kind, TextFormat):
         raise InputError(f'data.format = "{kind.name}" is for whole files.\n{_STREAMED}')

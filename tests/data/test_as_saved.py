@@ -261,3 +261,10 @@ def test_a_later_file_finds_declared_values_by_their_case(load):
 def test_a_date_and_a_time_are_no_libsvm_pair(row, read):
     header = "time,y" if "," in row else "date time lasted"
     assert [*read([header, *map(row.format, range(10, 24))])] == re.split("[ ,]", header)
+
+
+@pytest.mark.parametrize("row", ["{},1", '{{"x": {}, "y": 1}}', "{} 1:1"])
+def test_data_skip_may_pass_over_many_lines(row, save):
+    path = save("\n".join(map(row.format, range(1300))))
+    found = cells(read_file(DataSection(source=path, skip=1200), Path(path)))
+    assert next(iter(found.values())) == [*range(1200, 1300)]

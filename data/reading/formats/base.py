@@ -50,7 +50,8 @@ class DataFile:
 
     @cached_property
     def first_lines(self) -> list[str]:
-        found = sample(files.lines(self.path, self.hints.charset, self._skips_damage))
+        lines = files.lines(self.path, self.hints.charset, self._skips_damage)
+        found = sample(lines, self.hints.skip)
         return ["" if self._skips_damage and files.DAMAGED in line else line for line in found]
 
     @cached_property
