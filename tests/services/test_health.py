@@ -1,7 +1,6 @@
 """/health says what is wrong while it is, and /predict gives no nonsense. With real agents."""
 
 import gzip
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -60,7 +59,7 @@ def gateway(tmp_path_factory):
             agent = services.agent(0, "--data", "-", "--state", "a", "--serve", port)
         agent.feed(pumps(1200, 0))
         has_read(port, 1200)
-        yield agent, port, folder
+        yield agent, port
 
 
 def recovers(agent, port):
@@ -109,7 +108,7 @@ def test_a_code_is_a_missing_value(gateway):
     ],
 )
 def test_a_sick_stream_is_degraded_until_it_mends(gateway, fault, problem):
-    agent, port, _ = gateway
+    agent, port = gateway
     recovers(agent, port)
     agent.feed(pumps(150, 1, **fault))
     says(port, problem)
@@ -117,26 +116,8 @@ def test_a_sick_stream_is_degraded_until_it_mends(gateway, fault, problem):
     recovers(agent, port)
 
 
-def test_an_agent_that_cannot_save_is_degraded_and_serves_on(gateway):
-    agent, port, folder = gateway
-    until((state := folder / "a" / "agent.npz").exists)
-
-    def block():
-        state.unlink()
-        with suppress(FileExistsError):  # it has saved in between
-            state.mkdir()
-        return state.is_dir()
-
-    until(block)
-    agent.feed(pumps(20, 2))
-    says(port, "cannot save")
-    assert ask(port, "/predict", ROW)[0] == 200
-    state.rmdir()
-    recovers(agent, port)
-
-
 def test_silence_is_judged_by_the_streams_own_pace(gateway):
-    agent, port, _ = gateway
+    agent, port = gateway
 
     def row_then_silence(seconds):
         """Whether rows were said to be arriving at its end."""

@@ -1,6 +1,7 @@
 """A request is encoded as a file of the same rows is, whether they come singly or together."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -11,7 +12,11 @@ from peergrad.data.encoding.encoder import encode_file, encode_rows
 from peergrad.data.loading import load_data
 from peergrad.data.reading.formats.json_lines import DECODER
 from peergrad.data.section import DataSection
+from peergrad.fleet.serving.answers import answer
+from peergrad.fleet.serving.health import STALE_S, Health, ServedModel
 from peergrad.fleet.serving.rows import encode_request
+from peergrad.learning.model import LinearModel
+from peergrad.results.saved_model import as_they_are
 
 SCHEMA = {
     "heat": {"type": "number", "min": -300, "max": 90},
@@ -91,6 +96,22 @@ def test_columns_with_no_header_go_by_position(tmp_path):
     expected = encode_rows(encoding, [[3, 1.5]] * 20).features
     for count in (1, 20):
         assert_allclose(sent(encoding, [{"1": 1.5, "0": 3}] * count), expected[:count])
+
+
+def test_a_row_that_the_model_gives_no_number_for_is_refused_alone():
+    model = LinearModel("squared", 0.0, 2)
+    served = ServedModel(as_they_are(model), None, model, np.array([1e300, -1e300]))
+    rows = [{"0": None, "1": None}, {"0": 1e10, "1": 1e10}, {"0": 0, "1": 0}]
+    with np.errstate(all="ignore"):
+        empty, failed, good = answer(served, json.dumps(rows).encode(), None)
+    assert empty == {"error": "The request, row 1: there is no value in '0', '1'."}
+    assert failed == {"error": "The request, row 2: the model gives no number for it."}
+    assert good == {"prediction": 0.0}
+
+
+def test_old_news_of_an_agent_is_no_sign_of_health():
+    assert "The agent is not responding." not in Health().problems
+    assert "The agent is not responding." in Health(made_at=time.monotonic() - 2 * STALE_S).problems
 
 
 def test_sparse_rows_go_by_index(tmp_path):
