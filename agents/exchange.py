@@ -87,8 +87,7 @@ class Exchange:
         if self.liars.watching:
             self.liars.overhear(exchange, inbox)
         if not tick.lockstep:
-            lags = [max(round_ - peer.used_round, 0) for peer in peers]
-            inbox.lag = np.array(lags, dtype=np.float64)[:, None]
+            inbox.lag = _column([max(round_ - peer.used_round, 0) for peer in peers] or [0])
         learner.combine(inbox, tick, count)
 
     def _inbox(self, estimates: Sequence[Estimate | None], turn: int, exchange: int) -> Inbox:

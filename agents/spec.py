@@ -1,5 +1,6 @@
 """What an agent is given at its start."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import field
 from typing import Protocol, Self
@@ -21,6 +22,7 @@ NUMBERS_PER_ROUND = 2000  # a large model is reported less often, to stay under 
 TIMED_REPORTS_PER_S = 100  # from all nodes together
 LONGEST_REPORT_GAP_S = 2.0
 _WIDEST_GAP = 100_000
+_ROUND_NUMBERS = [first * 10**power for power in range(19) for first in (1, 2, 5)]
 
 
 def report_gap_s(nodes: int) -> float:
@@ -30,9 +32,7 @@ def report_gap_s(nodes: int) -> float:
 
 def _round_number(limit: float) -> int:
     """The largest of 1, 2, 5, 10, 20, ... that is within the limit; at least 1."""
-    digits = str(max(int(limit), 1))
-    first = int(digits[0])
-    return int((5 if first >= 5 else min(first, 2)) * 10 ** (len(digits) - 1))
+    return _ROUND_NUMBERS[bisect_right(_ROUND_NUMBERS, limit, 1) - 1]
 
 
 @record("Marks")

@@ -197,7 +197,8 @@ class Codec:
             if self._step_counts:
                 step_counts = np.frombuffer(data, "<i8", self._step_counts, offset)
                 offset += step_counts.nbytes
-                if step_counts.view("<u8").max() > MAX_COUNT // self._step_counts:
+                unsigned = step_counts.view("<u8")  # `max` takes five times as long as `argmax`
+                if unsigned.item(unsigned.argmax()) > MAX_COUNT // self._step_counts:
                     raise ValueError("a count out of range")
 
             exchange = kind >> 1
