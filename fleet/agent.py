@@ -102,6 +102,7 @@ class FleetNode(Attendee):
         self._exchange = EncodingExchange(member.sockets, config.node, service.address, keys)
         if agreed := member.state.load("terms", Agreed):
             self._exchange.settle(agreed)
+        self._check: HealthCheck | None = None
         self._told_addresses: dict[int, str] = {}
         if member.client.reply:
             self.on_reply(member.client.reply)
@@ -314,7 +315,7 @@ class FleetNode(Attendee):
 
     async def _keep_showing(self, initial: str, encoding: Encoding) -> None:
         member, screen = self._member, self._learning.screen if self._learning else None
-        check = HealthCheck(self._source, initial, encoding, screen)
+        check = self._check = HealthCheck(self._source, initial, encoding, screen, self._check)
         while self._show:
             saved = self._saver.counts_on_disk if member.state.path else None
             self._show(check.of(self._service.agent, member.names, self._troubles, saved))

@@ -34,5 +34,6 @@ def log_progress(round_: int, what: str, scores: Mapping[str, float]) -> None:
     figures = "".join(
         f", {name} {value:{',' if isinstance(value, int) else '.4g'}}"
         for name, value in scores.items()
+        if name != "difference_square"  # it only serves to judge the others
     )
     log.info("round %d: %s%s", round_, what, figures)

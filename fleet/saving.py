@@ -43,6 +43,7 @@ class AgentState:
     sample_counts: SampleCounts = field(default_factory=SampleCounts)
     finished: bool = False
     extensions: int = 0  # of the encoding that the snapshot is for
+    is_good: bool = False  # the snapshot, by the scores of when it was taken
 
 
 def save_estimate(path: Path, estimate: Array) -> None:
@@ -83,9 +84,10 @@ class Writes:
 class SaveGuard:
     """Keeps a good saved model from being replaced by a useless one, or by the untrained start."""
 
-    def __init__(self, source: SampleSource, has_model: bool) -> None:
+    def __init__(self, source: SampleSource, has_model: bool, is_good: bool = False) -> None:
+        """That model may be known to be good, whatever the scores have since become."""
         self._source, self._warned = source, False
-        self._holds_good = has_model and not is_useless(source.scores())
+        self.holds_good = is_good or (has_model and not is_useless(source.scores()))
 
     def admits(self, agent: AgentCore) -> bool:
         """Whether to save its estimate, which is then taken to be the saved one."""
@@ -95,12 +97,12 @@ class SaveGuard:
         useless = is_useless(scores) or (
             isinstance(source, ScoredSource) and source.is_ruined(estimate)
         )
-        if self._holds_good and useless and not self._warned:
+        if self.holds_good and useless and not self._warned:
             log.warning("the loss is over twice the zero model's, so the saved model is kept")
-        self._warned = self._holds_good and useless
-        if self._holds_good:
+        self._warned = self.holds_good and useless
+        if self.holds_good:
             return not useless and not np.array_equal(estimate, agent.spec.config.model.centre)
-        self._holds_good = not useless and scores.get("rows", 0) >= FEWEST_JUDGED_ROWS
+        self.holds_good = not useless and scores.get("rows", 0) >= FEWEST_JUDGED_ROWS
         return True
 
 
@@ -117,7 +119,7 @@ class Saver:
         """`estimates` is the file of its model's weights."""
         self._agent, self._saved, self._state, self._estimates = agent, saved, state, estimates
         self._writes, self._saving = writes, asyncio.Lock()
-        self._guard = SaveGuard(source, bool(estimates and estimates.exists()))
+        self._guard = SaveGuard(source, bool(estimates and estimates.exists()), saved.is_good)
         self._snapshot_counts = deepcopy(saved.sample_counts)  # as they were at `saved.snapshot`
         self.counts_on_disk = self._snapshot_counts
         self._checkpoint_due = False
@@ -160,6 +162,7 @@ class Saver:
         if agent.state not in ("joining", "diverged") and self._guard.admits(agent):
             saved.snapshot, estimate = agent.snapshot(time.monotonic()), agent.estimate
             self._snapshot_counts = deepcopy(saved.sample_counts)
+        saved.is_good = self._guard.holds_good
         counts = self._snapshot_counts
         return pack(replace(saved, sample_counts=counts)), counts, estimate
 
