@@ -22,7 +22,7 @@ NUMBERS_PER_ROUND = 2000  # a large model is reported less often, to stay under 
 TIMED_REPORTS_PER_S = 100  # from all nodes together
 LONGEST_REPORT_GAP_S = 2.0
 _WIDEST_GAP = 100_000
-_ROUND_NUMBERS = [first * 10**power for power in range(19) for first in (1, 2, 5)]
+_ROUND_NUMBERS: list[int] = [first * 10**power for power in range(19) for first in (1, 2, 5)]
 
 
 def report_gap_s(nodes: int) -> float:

@@ -125,10 +125,12 @@ class FleetAgent:
         self._leaving = True
         with contextlib.suppress(*([Exception] if kind else [])):
             await asyncio.wrap_future(self._running)
-        if not (self._options.state or self._has_used_all()) and self._fed and not kind:
+        are_kept = self._options.state and self._lines.stream
+        if self._fed and not (are_kept or self._has_used_all() or kind):
             raise RunError(
                 "Rows that were fed are not learned, since the fleet has not begun.\n"
-                "Call drain() before leaving the block, or give `state`, which keeps them."
+                "Call drain() before leaving the block. With `state`, they are kept once the "
+                "coordinator has answered."
             )
 
     def _has_used_all(self) -> bool:

@@ -60,7 +60,8 @@ async def start_agent(
             raise
         finally:
             running.cancel()
-            await asyncio.wait([running])
+            with contextlib.suppress(asyncio.CancelledError):
+                await running
 
 
 def _own_name(name: str | None, access: Access) -> str:
