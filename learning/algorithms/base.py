@@ -42,7 +42,7 @@ def pick(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 def anywhere(values: Any) -> bool:
     """Whether any value is nonzero: for skipping work that would change nothing."""
-    return bool(values if isinstance(values, _SCALARS) else values.any())
+    return bool(values if isinstance(values, _SCALARS) else np.count_nonzero(values))
 
 
 class Node(SimpleNamespace):

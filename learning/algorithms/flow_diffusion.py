@@ -103,7 +103,7 @@ class FlowDiffusion(Algorithm):
         backlog = links.flows - inbox.echo + 1
         delay = _largest(backlog, 2 * age, (tick.round - links.flowed_at) / 2)
         links.latency = _largest(links.latency - 1, pick(heard, delay, 0.0))
-        flowing, damping = heard & (backlog <= WINDOW), _largest(backlog, 2.0)
+        flowing, damping = _one_if_all(heard & (backlog <= WINDOW)), _largest(backlog, 2.0)
         if not tick.lockstep:
             # A slow node with local steps makes many flows for each answer. Damped only by the
             # backlog so far, they would add up to an overshoot.
@@ -181,8 +181,16 @@ def _squared_norm(vectors: Array) -> Any:
     return np.vecdot(vectors, vectors, keepdims=True)  # type: ignore[call-overload]
 
 
+def _one_if_all(mask: Any) -> Any:
+    """A scalar makes each `pick` free, and keeps scalar the counts that it picks."""
+    return np.True_ if mask.ndim and np.count_nonzero(mask) == mask.size else mask
+
+
 def _largest(first: Any, *others: Any) -> Any:
-    """`numpy.maximum`, which is slow on the scalars of a round without faults."""
+    """`numpy.maximum`, which is slow on scalars."""
     for other in others:
-        first = pick(other > first, other, first)
+        if type(first) is np.ndarray or type(other) is np.ndarray:
+            first = np.maximum(first, other)
+        elif other > first:
+            first = other
     return first
