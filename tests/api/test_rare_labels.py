@@ -49,10 +49,10 @@ def test_balanced_weights_match_scikit_learn_on_the_pooled_rows(balanced):
 def test_the_optimum_has_the_same_weights():
     rows = (TRAIN.iloc[:, :5] - TRAIN.iloc[:, :5].mean()) / TRAIN.iloc[:, :5].std(ddof=0)
     rows, weights = rows.assign(one=1.0), np.where(TRAIN.state == "worn", 20.0, 1.0)
-    pooled = LogisticRegression(C=1 / (0.01 * len(rows)), fit_intercept=False, tol=1e-10)
+    pooled = LogisticRegression(fit_intercept=False, tol=1e-10)
     chances = pooled.fit(rows, TRAIN.state, weights).predict_proba(rows)
     loss = metrics.log_loss(TRAIN.state, chances, sample_weight=weights, normalize=False)
-    risk = loss / len(rows) + 0.005 * (pooled.coef_**2).sum()
+    risk = (loss + 0.5 * (pooled.coef_**2).sum()) / len(rows)
     for given in ({"WORN": 20}, [1, 20]):
         assert learn(given, rounds=5).summary["optimum_risk"] == pytest.approx(risk, rel=1e-6)
 
@@ -60,7 +60,7 @@ def test_the_optimum_has_the_same_weights():
 def test_a_class_that_is_never_predicted_is_named():
     (text,) = [
         each["text"]
-        for each in learn(None, rounds=500).summary["warnings"]
+        for each in learn(None, rounds=500, model={"rho": 0.1}).summary["warnings"]
         if each["code"] == "class-never-predicted"
     ]
     assert '"worn"' in text
