@@ -122,7 +122,7 @@ def _rate(port: int, meanwhile) -> float:
     return (_learned(port) - rows) / (time.monotonic() - began)
 
 
-def _flood(port: int) -> None:
+def _flood(port: int, health_waits_s: list[float]) -> None:
     body, until = json.dumps(readings(1000)).encode(), time.monotonic() + SECONDS / 2
 
     def client(_: int) -> None:
@@ -131,18 +131,23 @@ def _flood(port: int) -> None:
             _ask(link, "/predict", body)
 
     with ThreadPoolExecutor(CLIENTS) as clients:
-        list(clients.map(client, range(CLIENTS)))
+        flood = clients.map(client, range(CLIENTS))
+        while (began := time.monotonic()) < until:
+            _learned(port)
+            health_waits_s.append(time.monotonic() - began)
+            time.sleep(0.1)
+        list(flood)
 
 
 def serving(bench: Bench) -> None:
     for rows_per_s, what in ((500, "500 rows a second"), (None, "flat out")):
         with fleet(rows_per_s) as (port, _):
-            waits = []
+            waits, health = [], []
             rates = bench.medians(
                 {
                     "alone": lambda: _rate(port, lambda: time.sleep(SECONDS / 2)),
                     "serving": lambda: _rate(port, lambda: waits.append(_waits_s(port))),  # noqa: B023
-                    "flooded": lambda: _rate(port, lambda: _flood(port)),
+                    "flooded": lambda: _rate(port, lambda: _flood(port, health)),  # noqa: B023
                 }
             )
         p50, p99 = 1000 * np.median([np.percentile(own, [50, 99]) for own in waits], axis=0)
@@ -152,6 +157,7 @@ def serving(bench: Bench) -> None:
         show(
             "  learning in a flood of large requests, over alone", rates["flooded"] / rates["alone"]
         )
+        show("  the longest wait for /health in that flood, ms", 1000 * max(health), at_most=250)
 
 
 def board(bench: Bench) -> None:
