@@ -36,10 +36,6 @@ class Measured(NamedTuple):
     learners: dict[str, dict[str, Array]]  # each one's measures, with a value for each estimate
 
 
-def never_predicted(who: str, rows: str, label: str, weighted: bool) -> dict[str, str]:
-    return _never_predicted(who, rows, label, False).as_dict()
-
-
 def _never_predicted(who: str, rows: str, label: str, needs_weight: bool) -> Note:
     fix = ' It is rare: set model.class_weight = "balanced".' * needs_weight
     text = f"{who} never predicts {shown(label)} on {rows} rows, which hold that class.{fix}"

@@ -1,5 +1,7 @@
 """Whether cooperating helps each site: `summary.own`, and what is said of it."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from peergrad.api import run
+from peergrad.api import open_run, run
 from peergrad.results.own import BLOCKS, OwnLosses, is_hurt
 from peergrad.results.reported import ReportedScores
 from peergrad.results.summary import upgraded
@@ -150,3 +152,25 @@ def test_a_private_site_is_hurt_only_beyond_chance():
     own = ReportedScores(latest, np.ones(4, dtype=bool)).own()
     hurt = is_hurt(own["own.loss"], own["own.alone"], own["own.margins"])
     assert hurt.tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize(("by", "label"), [("station", "PM2.5"), ("school", "score")])
+def test_on_real_sites_own_follows_from_the_saved_estimates(public_files, tmp_path, by, label):
+    """The test rows are each site's last fifth, and the judge is the saved model's `predict`."""
+    paths = [public_files / "data/school.csv.gz"]
+    if by == "station":
+        paths = sorted(public_files.glob("data/beijing/*.csv.gz"))
+    table = pd.concat([pd.read_csv(path).head(8000) for path in paths], ignore_index=True)
+    table = table.dropna(subset=label)
+    late = table.groupby(by).cumcount() >= 0.8 * table.groupby(by)[label].transform("size")
+    data = {"split": "column", "by": by, "label": label}
+    keys = {"engine": "batch", "rounds": 300, "regret": "off", "quiet": True}
+    result = run(rows=table[~late], test=table[late], data=data, out=tmp_path / "run", **keys)
+    lone = shutil.copytree(result.folder, tmp_path / "lone")
+    np.savez(lone / "estimates.npz", nodes=running.estimates(result.folder, "alone"))
+
+    own, tests = result.summary["own"], {str(k): rows for k, rows in table[late].groupby(by)}
+    for key, saved in (("loss", result), ("alone", open_run(lone))):
+        errors = (saved.predict(tests[name], name) - tests[name][label] for name in saved.nodes)
+        assert own[key] == pytest.approx([np.mean(each**2) / 2 for each in errors])
+    assert ("better" in lines(result.summary)["sites"]) == (own["gain_db"] > 0.1)

@@ -35,7 +35,7 @@ def plot_sites(names: Sequence[Name], own: OwnRows) -> Figure:
     entries: dict[str, Any] = {}
     for label, chosen, colour in (
         ("clearly worse than alone", hurt, FAULT),
-        ("slightly worse, or by chance", ~hurt & (gains < 0), MUTED),
+        ("worse, but not clearly", ~hurt & (gains < 0), MUTED),
         ("better", ~hurt & (gains >= 0), PALETTE[0]),
     ):
         if chosen.any():

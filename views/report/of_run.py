@@ -56,6 +56,7 @@ _UNLISTED = (
     "regret.note",
     "fingerprint",
 )
+_ON_ALL_ROWS = " Here a lone site is scored on every site's rows, not on its own."
 _EVENT_COLUMNS = ("round", "seconds", "event", "node")
 
 
@@ -156,11 +157,13 @@ def run_page(run: StoredRun, view: View, judge: Judge | None, gallery: Gallery) 
         raise InputError(f"For one run, --y names a curve, not {view.y!r}. It has {known}.")
     leading = (each for each in leading_metrics(run.summary["headline"]) if each in curves.metrics)
     sites = _sites_figure(run, gallery)
+    lone = {metric for metric in curves.metrics if len(curves.of("alone", metric))}
+    of_all_sites = lone - {"loss"} if run.summary["headline"] == "own" else ()
     figures = [
         gallery.add(
             plot_curves(curves, run.events, metric, view=view),
             file_stem(metric, view),
-            caption(metric, curves.trials),
+            caption(metric, curves.trials) + _ON_ALL_ROWS * (metric in of_all_sites),
         )
         for metric in chosen_metrics(curves.metrics, view.y or next(leading, None))
     ]

@@ -88,3 +88,15 @@ async def test_a_network_is_shown_by_its_loss_and_accuracy(tmp_path, viewing):
         await to_the_end(viewer)
         await viewer.sees("top", "test accuracy")
         assert viewer.row("0")[-2].endswith("%")
+
+
+async def test_sites_lead_with_their_own_rows_and_the_hurt_are_named(tmp_path, viewing):
+    rows = [(x, site, x * slope) for site, slope in (("up", 1), ("down", -1)) for x in range(-9, 9)]
+    pd.DataFrame(rows * 3, columns=["x", "site", "y"]).to_csv(tmp_path / "sites.csv", index=False)
+    data = {"source": str(tmp_path / "sites.csv"), "split": "column", "by": "site", "label": "y"}
+    run_here(tmp_path / "run", engine="batch", rounds=50, data=data, model__loss="squared")
+    async with viewing(tmp_path / "run") as viewer:
+        await to_the_end(viewer)
+        await viewer.sees("top", "dB worse than alone  hurt: down, up")
+        assert "gain over alone" not in viewer.text("top")
+        assert "own loss" in viewer.text("plot")
