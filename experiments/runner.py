@@ -213,7 +213,10 @@ def likely_cause(scenario: Scenario, warnings: Warnings) -> str:
     shorter = 'Lower algorithm.mu, or set algorithm.step = "auto".'
     if keys.step_name == "auto":
         shorter = 'Set algorithm.step = "constant" with a small algorithm.mu.'
+    name = Path(str(keys.name)).name  # a plugin's has its folder before it
     if any(each["code"] in (ALONE_DIVERGED, CENTRALIZED_DIVERGED) for each in warnings):
+        if is_plugin(str(keys.name)):
+            return f"{name} does so even with no links.\nCheck its update. Or: {shorter}"
         if keys.step_name == "auto" and is_plugin(scenario.model.loss):
             return f"the step is too long for this loss.\nRaise its smoothness. Or: {shorter}"
         if keys.step_name == "inverse" and scenario.rounds < FEW_ROUNDS:
@@ -223,7 +226,6 @@ def likely_cause(scenario: Scenario, warnings: Warnings) -> str:
         return (
             f"the step is too long{', or the faults too hard' * bool(scenario.faults)}.\n{shorter}"
         )
-    name = Path(str(keys.name)).name  # a plugin's has its folder before it
     sound = "The same steps are stable without cooperation"
     if scenario.faults:
         return (

@@ -111,7 +111,7 @@ def test_twice_the_zero_models_risk_is_the_line(tmp_path):
     assert codes(poor) == ["worse-than-constant"]
     useless = summary_of(tmp_path / "useless", algorithm=FarBackwards, **GAUSSIAN)
     assert (useless["status"], useless["gain_db"]) == ("diverged", None)
-    assert "stable without cooperation" in useless["reason"]
+    assert "FarBackwards does so even with no links" in useless["reason"]
 
 
 def test_a_diverged_baseline_gives_no_gain(tmp_path):
