@@ -62,10 +62,13 @@ def test_a_fleet_without_keys(folder, flags):
             where = ("--coordinator", services.address, "--listen-address", at[name])
             return *flags, *where, "--state", name
 
-        services.coordinator(*flags, "--listen-address", services.address, "--state", "hub")
-        services.start("monitor", *own("monitor"), "--out", "run")
-        for node in "01":
-            services.agent(node, *own(node), "--data", "-").feed(HEADER + sales(1000, 0))
+        hub = services.coordinator(*flags, "--listen-address", services.address, "--state", "hub")
+        monitor = services.start("monitor", *own("monitor"), "--out", "run")
+        agents = [services.agent(node, *own(node), "--data", "-") for node in "01"]
+        for agent in agents:
+            agent.feed(HEADER + sales(1000, 0))
+        for service in (hub, monitor, *agents):
+            service.wait_for("listening")
         until(lambda: [node["heard"] for node in services.status()["nodes"]] == [1, 1], 240)
         until(lambda: services.saved_round("0") and services.saved_round("1"))
         assert services.fleet("list").count("learning") == 2

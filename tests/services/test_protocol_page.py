@@ -26,8 +26,10 @@ def test_an_agent_written_from_the_page_learns_with_the_others(services):
     rows = np.column_stack([x, x @ [2, -1]])
     np.savetxt(services.folder / "rows.csv", rows, delimiter=",", header="a,b,y", comments="")
     services.plan(PLAN, 3, keys=False)
-    where = ("--coordinator", services.address)
-    coordinator = services.coordinator("--listen-address", services.address, "--patience", 600)
+    where = ("--no-encrypt", "--coordinator", services.address)
+    coordinator = services.coordinator(
+        "--no-encrypt", "--listen-address", services.address, "--patience", 600
+    )
     coordinator.wait_for("listening on")
     agents = [services.agent(k, "plan.toml", *where, "--out", f"model-{k}") for k in (0, 2)]
     command = [sys.executable, "-I", FOREIGN, services.address, "1"]
