@@ -182,9 +182,10 @@ class Agent:
     async def __aexit__(self, kind: type | None, *_: object) -> None:
         if self._service is None or self._task is None:
             return
+        drains = bool(self._backlog.waiting) and self._service.agent.state != "diverged"
         with self._held:
             try:
-                if self._backlog.waiting:  # without the pace, which could make this take minutes
+                if drains:  # without the pace, which could make this take minutes
                     self._service.runtime.steer(Steer())
                     with suppress(RunError):  # its failure is raised below
                         await self.drain()
@@ -192,7 +193,7 @@ class Agent:
                 self._service.runtime.stop()
                 await asyncio.wait([self._task])
         failed = not self._task.cancelled() and self._task.exception()
-        if (failed or self._backlog.waiting) and kind is None:
+        if (failed or drains) and kind is None:
             self._check_sound()
 
     async def feed(self, rows: ArrayLike, targets: Any) -> None:

@@ -5,7 +5,6 @@ import random
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import islice
-from types import SimpleNamespace
 
 import numpy as np
 import zmq
@@ -61,7 +60,7 @@ async def running_ring(trial, sockets, hear, tap):
                 source,
                 hear,
                 False,
-                None if node else tap,
+                (lambda receive: receive) if node else tap,
             )
             tasks.create_task(service.runtime.run())
         yield services[0].agent, Contact(services[0].address)
@@ -86,8 +85,8 @@ async def test_a_hundred_thousand_bad_frames_change_nothing():
         return lambda data, *more: (begun or genuine.append(bytes(data)), receive(data, *more))
 
     with Sockets() as sockets:
-        tap, begun = SimpleNamespace(before=before), False
-        async with running_ring(trial, sockets, hear, tap) as (agent, contact):
+        begun = False
+        async with running_ring(trial, sockets, hear, before) as (agent, contact):
             traffic = agent.neighbours.traffic
             await until(lambda: snapshots)
             begun = True
