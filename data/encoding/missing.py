@@ -76,7 +76,12 @@ def judge_codes(cells: Array) -> dict[float, Judgement]:
 def is_code(numbers: Array, mean: float, deviation: float) -> Mask:
     """Which numbers of later rows are codes, in a column that training gave these moments."""
     far = (numbers < mean - FAR_BELOW * deviation) | (numbers > mean + FAR_ABOVE * deviation)
-    return far & np.isin(numbers, RARE) if far.any() else far
+    return _among(numbers, RARE, far)
+
+
+def _among(numbers: Array, codes: Array, suspects: Mask) -> Mask:
+    """The search is spared where there is no suspect, as in nearly every row of a stream."""
+    return suspects & np.isin(numbers, codes) if suspects.any() else suspects
 
 
 def _watched(encoding: Encoding) -> Iterator[tuple[Number | Label, float, float]]:
@@ -94,11 +99,11 @@ def _watched(encoding: Encoding) -> Iterator[tuple[Number | Label, float, float]
 def _new_codes(part: Number | Label, mean: float, deviation: float, numbers: Array) -> Mask:
     found = is_code(numbers, mean, deviation)
     if not part.signed:
-        found |= (numbers < 0) & np.isin(numbers, RARE)
+        found |= _among(numbers, RARE, numbers < 0)
     if part.low is None or part.high is None:
         return found
     if part.low >= 0:
-        found |= (numbers <= -99) & np.isin(numbers, _KNOWN)
+        found |= _among(numbers, _KNOWN, numbers <= -99)
     return found & ((numbers < part.low) | (numbers > part.high))
 
 
