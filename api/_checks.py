@@ -24,7 +24,7 @@ from peergrad.learning.model import Samples
 from peergrad.results.folder import RunFolder
 from peergrad.scenario import scenario_from
 from peergrad.scenario.algorithm import is_plugin, read_plugin
-from peergrad.scenario.learning import task_of
+from peergrad.scenario.learning import checked_loss
 from peergrad.scenario.prepare import Experiment, prepare
 
 STEP = 1e-6
@@ -103,15 +103,11 @@ def check_loss(loss: type[Loss] | str, *, targets: ArrayLike | None = None, seed
 
 def _load(loss: type[Loss] | str) -> Loss:
     if isinstance(loss, str):
-        scenario = scenario_from({"model": {"loss": loss}})
-        task_of(scenario)  # refuses what a run would refuse
-        name = str(scenario.model.loss)
-        return (read_plugin("loss", name).load(Loss) if is_plugin(name) else LOSSES[name])()  # type: ignore[type-abstract]
+        name = str(scenario_from({"model": {"loss": loss}}).model.loss)
+        loss = read_plugin("model.loss", name).load(Loss) if is_plugin(name) else LOSSES[name]  # type: ignore[type-abstract]
     if not (isinstance(loss, type) and issubclass(loss, Loss)):
         raise InputError(f'Give a subclass of peergrad.api.Loss or "module:Name", not {loss!r}.')
-    if loss.task not in ("binary", "multiclass", "regression"):
-        raise InputError(f'{loss.__name__}.task must be "binary", "multiclass" or "regression".')
-    return loss()
+    return checked_loss(loss)
 
 
 def _call(

@@ -62,16 +62,18 @@ def task_of(scenario: Scenario) -> Task | None:
         return None
     if not is_plugin(name):
         return LOSSES[name].task
-    loss = read_plugin("model.loss", name).load(Loss)  # type: ignore[type-abstract]
+    return checked_loss(read_plugin("model.loss", name).load(Loss)).task  # type: ignore[type-abstract]
+
+
+def checked_loss(loss: type[Loss]) -> Loss:
     if loss.task not in _LOSS_OF_TASK:
         raise InputError(f'{loss.__name__}.task must be "binary", "multiclass" or "regression".')
     if not (isinstance(loss.smoothness, int | float) and 0 < loss.smoothness < math.inf):
         raise InputError(f"{loss.__name__}.smoothness must be a number above 0.")
     try:
-        loss()
+        return loss()
     except TypeError:
         raise InputError(f"{loss.__name__}() must work with no arguments.") from None
-    return loss.task
 
 
 def learning_config(
@@ -86,22 +88,21 @@ def learning_config(
     endless: bool = False,
     largest_share: float = 1.0,
     poster_radius: float | None = None,
-    table: Table | None = None,
+    source: Source | None = None,
     label_mean: float | None = None,
     label: Label | None = None,
     intercept: bool = False,
     shape: Sequence[int] | None = None,
-    source: Source | None = None,
 ) -> LearningConfig:
     """Fill in the defaults, and refuse what cannot run.
 
     `symmetric` is about the combination weights. An `endless` run has no last round, and its auto
-    step has a floor. `poster_radius` is the value for `dual_radius = "poster"`. `table` has all
-    nodes' rows, if they are known. `label_mean` is given for a regression with an intercept: NaN,
-    if nobody knows it. `described` gives the last three.
+    step has a floor. `poster_radius` is the value for `dual_radius = "poster"`. `source` has all
+    nodes' samples, if they are known. `label_mean` is given for a regression with an intercept:
+    NaN, if nobody knows it. `described` gives the last three.
     """
-    keys = scenario.algorithm
-    linear = build_model(scenario, task, features, classes, rows_per_sample, label, endless, table)
+    keys, sizes = scenario.algorithm, (features, classes, rows_per_sample)
+    linear = build_model(scenario, task, *sizes, label, endless, source)
     if label_mean is not None:
         centre = label_mean if math.isnan(label_mean) else best_score(linear.loss, label_mean)
         linear = replace(linear, intercept_centre=centre)
@@ -127,6 +128,7 @@ def learning_config(
     bound = curvature_bound(model.rho, model.loss.smoothness, mean_square_norm)
     if not 0 < bound < math.inf:
         raise InputError("The features are all zero, or too large to square. Check the data.")
+    table = source if isinstance(source, Table) else None
     obstacle = _why_no_preconditioner(model, _algorithm(model, name, options), table)
     if keys.precondition and obstacle:
         raise InputError(f"algorithm.precondition does not work with {obstacle}. Remove it.")
@@ -218,7 +220,7 @@ def build_model(
     rows_per_sample: int,
     label: Label | None = None,
     streamed: bool = False,
-    table: Table | None = None,
+    source: Source | None = None,
 ) -> LinearModel:
     is_signal = scenario.data.source == "linear-signal"
     loss = scenario.model.loss or ("block-squared" if is_signal else _LOSS_OF_TASK[task])
@@ -229,7 +231,7 @@ def build_model(
         )
     rho = scenario.model.rho
     if rho is None:
-        usual = 1 / len(table.targets) if table else STREAM_RHO
+        usual = 1 / len(source.targets) if isinstance(source, Table) else STREAM_RHO
         rho = 0.0 if is_signal or not scenario.model.is_linear else usual
     if 0 < rho < MIN_RHO:
         raise InputError(f"model.rho must be 0, or at least {MIN_RHO:g}.")

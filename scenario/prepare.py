@@ -18,7 +18,7 @@ from peergrad.graphs.network import Network
 from peergrad.learning.algorithms import traits_of
 from peergrad.learning.config import LearningConfig
 from peergrad.learning.learner import check_graph
-from peergrad.learning.samples import Partition, Table
+from peergrad.learning.samples import Partition
 from peergrad.protocol.faults import Fault
 from peergrad.results.trial import Trial
 from peergrad.scenario import Scenario
@@ -204,7 +204,6 @@ def _config(scenario: Scenario, dataset: Dataset, graph: GraphSource) -> Learnin
     if scenario.graph.weights == "uniform":  # symmetric only where a draw happens to be regular
         symmetric = all(network.symmetric for network in _networks(scenario, graph))
 
-    table = dataset.source if isinstance(dataset.source, Table) else None
     dual_radius = None
     traits = traits_of(scenario.algorithm.name)
     if traits.poster_key and scenario.algorithm.own_keys.get(traits.poster_key) == POSTER:
@@ -212,7 +211,7 @@ def _config(scenario: Scenario, dataset: Dataset, graph: GraphSource) -> Learnin
             raise InputError(f'algorithm.{traits.poster_key} = "poster" is for linear models.')
         sizes = (dataset.features, dataset.classes, dataset.rows_per_sample)
         label = dataset.encoding.label if dataset.encoding else None
-        model = build_model(scenario, dataset.task, *sizes, label, table=table)
+        model = build_model(scenario, dataset.task, *sizes, label, source=dataset.source)
         radius = algorithm_choice(scenario, model, symmetric)[1].get(traits.ball_key or "")
         bound = gradient_bound(model, dataset.source, float(radius or 0) or None, scenario.seed)
         dual_radius = max(poster_radius(each, share * bound) for each in _networks(scenario, graph))
@@ -226,7 +225,6 @@ def _config(scenario: Scenario, dataset: Dataset, graph: GraphSource) -> Learnin
         symmetric=symmetric,
         largest_share=share,
         poster_radius=dual_radius,
-        table=table,
         label_mean=dataset.label_mean,
         source=dataset.source,
         **described(dataset.encoding),

@@ -57,7 +57,7 @@ class Bounds:
 
 class PosterReplay:
     def __init__(self, trial: Trial) -> None:
-        self._trial = replace(trial, regret="off")
+        self._trial = replace(trial, regret="off", baselines=False)
         model, partition, rounds = trial.config.model, trial.partition, trial.config.rounds
         assert isinstance(model, LinearModel)
         everything = Consumed.everything(partition.nodes, rounds)
