@@ -30,6 +30,7 @@ MAX_DUAL_STEPS = 3000
 L1_WIDTHS = 11  # each a tenth of the last
 ALWAYS_DENSE_SIZE = 256
 MAX_DENSE_HINGE_SIZE = 1000
+MAX_INVERTED_FEATURES = 1024
 MAX_DENSE_WORK = 1e9
 
 
@@ -233,17 +234,28 @@ class RowRisk:
         model, size = self.model, self.model.size
         if self._is_wide:
             times = self._hessian_times(scores, width)
-            # Scaled, so that the steep parabolas of an ℓ₁ penalty don't slow the solve.
-            scale = 1 / np.sqrt(1 + 1e-10 * kinks / self._damping)
-            return scale * _conjugate_gradients(
-                lambda v: scale * (times(scale * v) + kinks * scale * v), -scale * gradient
-            )
+            guess = self._rough_inverse(scores, width, kinks)
+            return _conjugate_gradients(lambda v: times(v) + kinks * v, -gradient, guess)
         hessian = self.hessian(scores, width)
         hessian[np.diag_indices(size)] += kinks
         hessian[np.diag_indices(size)] *= 1 + 1e-15  # lest rounding make it singular
         if not model.rho:
             hessian[np.diag_indices(size)] += self._damping
         return np.asarray(np.linalg.solve(hessian, -gradient), dtype=np.float64)
+
+    def _rough_inverse(self, scores: Array, width: float, kinks: Array) -> Callable[[Array], Array]:
+        """Of the Hessian. Without it, a small ρ or an ℓ₁ penalty's parabolas slow the solve."""
+        model, features, targets = self.model, self.table.features, self.table.targets
+        narrow = isinstance(features, np.ndarray) and model.features <= MAX_INVERTED_FEATURES
+        if model.l1 or not (model.rho and narrow):
+            return lambda v: v / (1 + 1e-10 * kinks / self._damping)
+        if model.classes:  # one block stands for each class's
+            bends = np.abs(model.loss.slope(scores, targets)).mean(axis=-1) / 2
+        else:
+            bends = rounded_bend(model.loss, scores, targets, width)
+        block = _gram(features, self.weights * bends)
+        inverse = np.linalg.inv(block + np.diag(model.rho + 1e-10 * block.diagonal()))
+        return lambda v: (v.reshape(-1, model.features) @ inverse).ravel()
 
     def _hessian_times(self, scores: Array, width: float) -> Callable[[Array], Array]:
         model, targets = self.model, self.table.targets
@@ -313,16 +325,22 @@ def _gram(features: Matrix, weights: Array) -> Array:
     return gram
 
 
-def _conjugate_gradients(times: Callable[[Array], Array], target: Array) -> Array:
-    """Solve A x = target to three digits. SciPy's would cost a generated run its import."""
-    solution, residual, direction = np.zeros_like(target), target, target
-    square = first_square = target @ target
+def _conjugate_gradients(
+    times: Callable[[Array], Array], target: Array, guess: Callable[[Array], Array] = lambda v: v
+) -> Array:
+    """Solve A x = target to three digits, given a `guess` at A⁻¹.
+
+    SciPy's would cost a generated run its import.
+    """
+    solution, residual, direction = np.zeros_like(target), target, guess(target)
+    square = first_square = target @ direction
     for _ in range(MAX_CONJUGATE_STEPS):
         if square <= 1e-6 * first_square:
             break
-        image = times(direction)
-        length = square / (direction @ image)
-        solution, residual = solution + length * direction, residual - length * image
-        square, last_square = residual @ residual, square
-        direction = residual + square / last_square * direction
+        product = times(direction)
+        length = square / (direction @ product)
+        solution, residual = solution + length * direction, residual - length * product
+        guessed, last_square = guess(residual), square
+        square = residual @ guessed
+        direction = guessed + square / last_square * direction
     return solution

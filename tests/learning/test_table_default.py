@@ -4,11 +4,17 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import LinearSVC
 
 from benchmarks.learning_tables import MARGIN, both_scores, table
 from peergrad.api import InputError, run
+from peergrad.data.encoding.fitting import constant_guess, fit
+from peergrad.data.encoding.schema import declared_statistics
+from peergrad.fleet.member import private_config
+from peergrad.learning.model import LinearModel
 from peergrad.learning.preconditioning import inverse_moment
-from peergrad.learning.samples import Table
+from peergrad.learning.samples import Partition, Table
+from peergrad.learning.scoring.objective import objective_of
 from peergrad.scenario import scenario_from
 from peergrad.scenario.prepare import prepare
 
@@ -53,6 +59,33 @@ def test_the_optimum_stays_that_of_the_plain_risk(tmp_path, numeric):
     judge = Ridge() if numeric else LogisticRegression(tol=1e-12)
     wanted = judge.set_params(fit_intercept=False).fit(features, labels).coef_.ravel()
     np.testing.assert_allclose(result.estimates[0], [wanted] * 8, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("loss", "dim", "form"),
+    [("softmax", 300, np.asarray), ("logistic", 1200, csr_array), ("hinge", 20, np.asarray)],
+)
+def test_the_solver_finds_the_optimum_under_a_small_penalty(loss, dim, form):
+    rng, classes = np.random.default_rng(0), 4 * (loss == "softmax")
+    features = rng.standard_normal((600, dim)) / np.arange(1, dim + 1) + rng.random((600, 1))
+    scores = features @ rng.standard_normal((dim, classes or 2))
+    labels = 1.0 * (scores - scores.mean(axis=0)).argmax(axis=1)
+    labels = labels if classes else 2 * labels - 1
+    judge = LinearSVC(loss="hinge") if loss == "hinge" else LogisticRegression(solver="newton-cg")
+    judge.set_params(fit_intercept=False, tol=1e-9, max_iter=10**6).fit(features, labels)
+    partition = Partition(Table(form(features), labels), 1, 0, 1)
+    objective = objective_of(LinearModel(loss, 1 / 600, dim, classes), partition)
+    assert 0 <= objective.excess(judge.coef_.ravel()) < 1e-8
+
+
+def test_a_declared_label_starts_at_its_mean():
+    label = {"type": "number", "min": -671, "max": 1348, "mean": 77}
+    data = {"source": "private", "label": "y", "schema": {"x": label, "y": label}}
+    scenario = scenario_from({"data": data})
+    statistics = declared_statistics(scenario.data)
+    encoding, _ = fit(scenario.data.resolved(), None, statistics)
+    config = private_config(scenario, encoding, True, constant_guess(encoding, statistics))
+    assert config.model.centre.tolist() == [0, 77]
 
 
 @pytest.mark.parametrize("form", [np.asarray, csr_array])
