@@ -90,6 +90,7 @@ class Run:
             if self._resume:
                 migrate_run(self.experiment, folder)
                 check_same_inputs(self.experiment, folder)
+                folder.status.unlink(missing_ok=True)  # of a run that was killed
                 carry_on(folder, self.experiment.scenario)
             else:
                 folder.check_free()  # again, now that no other launcher can slip in
