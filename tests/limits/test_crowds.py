@@ -11,7 +11,7 @@ from peergrad.agents.agent import AgentCore
 from peergrad.agents.spec import ReportSchedule, ShardSource, report_gap_s
 from peergrad.coordinator.membership import Directory
 from peergrad.experiments.engines.sim import Simulation
-from peergrad.learning.scoring.baselines import Replay
+from peergrad.learning.scoring.replay import Replay
 from peergrad.monitor import live, service
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.protocol.messages import Report
@@ -70,9 +70,9 @@ def test_one_of_a_crowd_is_not_taken_for_dead_between_two_reports():
     assert keeper.unheard(7.0)[0]
 
 
-def test_a_starved_monitor_leaves_the_baselines_for_later(tmp_path, monkeypatch, clock):
+def test_a_starved_monitor_replays_a_little_between_two_statuses(tmp_path, monkeypatch, clock):
     def slowly(replay, *given, advance=Replay.advance_to):
-        clock.wall, clock.cpu = clock.wall + 0.1, clock.cpu + 0.001
+        clock.wall, clock.cpu = clock.wall + 0.11, clock.cpu + 0.001
         advance(replay, *given)
 
     monkeypatch.setattr(Replay, "advance_to", slowly)
@@ -83,9 +83,12 @@ def test_a_starved_monitor_leaves_the_baselines_for_later(tmp_path, monkeypatch,
         clock.wall += 0.2
         for node in range(4):
             keeper.add(report(node, mark, trial.initial[node]), clock.wall)
-        status = scores.update()
-    assert status["round"] == 100
-    assert 0 < clock.cpu / 0.001 * 0.1 < 0.06 * clock.wall
+    statuses = [scores.update() for _ in range(3)]
+    assert [(each["round"], each["baseline_round"]) for each in statuses] == [
+        (100, 1),
+        (100, 2),
+        (100, 3),
+    ]
 
 
 @pytest.mark.parametrize(("cpu_s", "pause_s"), [(0.02, 0.4), (5.0, 1.0)])
