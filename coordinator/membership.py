@@ -69,7 +69,7 @@ class MembershipRecord:
     parents: dict[int, int] = field(default_factory=dict)
     incarnations: dict[int, int] = field(default_factory=dict)  # the highest of each node
     graph: dict[str, str] = field(default_factory=dict)  # as in `RunConfig`
-    began_here: bool = False  # if not, members brought the run
+    began_here: bool = False  # and no roster has confirmed it: an older run may yet come back
 
 
 class Membership:
@@ -96,7 +96,7 @@ class Membership:
     def regroup(self, network: Network, nodes: Collection[int], forget: Iterable[int]) -> None:
         """After the owner's change. Nothing that was said under a revoked key is kept."""
         self.network = self._directory.network = replace(network, mixing=self.network.mixing)
-        self.nodes = nodes
+        self.nodes, self.record.began_here = nodes, False  # only a later roster ends this run
         self._forget(forget)
 
     def go_on_with(self, run: str) -> None:

@@ -121,6 +121,14 @@ def test_a_run_that_began_here_gives_way_once_to_one_that_a_member_brings(member
     assert "keep this one" in refusal.reason
 
 
+def test_a_run_that_the_owner_has_changed_gives_way_to_no_members_word(membership):
+    membership.heartbeat(visit(0), 0)
+    membership.heartbeat(visit(0), 31)
+    assert membership.begin_if_due(31)
+    membership.regroup(membership.network, range(4), [])
+    assert isinstance(membership.heartbeat(visit(1, run="older"), 32), OtherRun)
+
+
 def test_last_words_wait_for_a_monitor_that_may_restart(membership):
     membership.heartbeat(visit(MONITOR), 0)
     for node in range(4):
