@@ -114,11 +114,10 @@ class Preflight:
 
 
 def _problem(host: Host, site: Site, carrier: Carrier, waited_s: float) -> str | None:
-    ours = VERSION
-    if host.greeting and host.greeting.version != ours:
+    if host.greeting and host.greeting.version != VERSION:
         return (
-            f"it has peergrad {host.greeting.version}, and this machine has {ours}.\n"
-            f"Install version {ours} there, or give its path as command=... in a hosts file."
+            f"it has peergrad {host.greeting.version}, and this machine has {VERSION}.\n"
+            f"Install version {VERSION} there, or give its path as command=... in a hosts file."
         )
     if not host.lost and waited_s < site.timeout_s + (LOADING_S if host.answered else 0.5):
         return None

@@ -9,7 +9,7 @@ from typing import Protocol
 import psutil
 
 from peergrad.deploy.lease import LEASE_S
-from peergrad.deploy.orders import Exited, Held, Logged, Ready, Said, Spawn, Started, Summary
+from peergrad.deploy.orders import Exited, Held, Kill, Logged, Ready, Said, Spawn, Started, Summary
 from peergrad.deploy.supervisors import Host, Lost, News, Supervisors
 from peergrad.protocol.packing import unpack
 from peergrad.results.trial import EventLog
@@ -58,7 +58,7 @@ class ProcessTable:
 
     def kill(self, chosen: Callable[[str], bool]) -> None:
         for name in filter(chosen, self.running):
-            self.running[name].kill(name)
+            self.running[name].send(Kill(name))
 
     def wait_for(self, chosen: Callable[[str], bool], patience_s: float) -> None:
         """Wait until these have exited. After `patience_s` without any news, kill them."""
@@ -88,7 +88,7 @@ class ProcessTable:
             if name == "supervisor" and looks * _LOOK_S > LEASE_S:
                 home.give_up(f"it was stopped for {LEASE_S:g} s")
             elif name != "supervisor" and looks > 1 and self._listener.gives_up_on(name):
-                home.kill(name)
+                home.send(Kill(name))
 
     def _take(self, news: News) -> None:
         host, message, attached = news
@@ -100,13 +100,10 @@ class ProcessTable:
                 self._unconfirmed.discard(name)
                 self._pids[name] = pid
                 log("started", node_of(name), role=role_of(name), pid=pid, host=host.name)
+            case Logged("supervisor", text):
+                self._events.add_log(f"supervisor-{self._supervisors.hosts.index(host)}", text)
             case Logged(name, text):
-                own = (
-                    f"{name}-{self._supervisors.hosts.index(host)}"
-                    if name == "supervisor"
-                    else name
-                )
-                self._events.add_log(own, text)
+                self._events.add_log(name, text)
             case Said(name) if attached is not None and self._is_ours(name, host):
                 self._listener.said(name, attached)
             case Summary(self._run):

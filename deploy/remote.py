@@ -35,13 +35,7 @@ class RemoteSupervisors(Supervisors):
 
     unheard_s = LONGEST_SILENCE_S
 
-    def __init__(
-        self,
-        sites: Sequence[Site],
-        carrier: Carrier,
-        encrypted: bool = True,
-        remember: Callable[[RunFolder], None] | None = None,
-    ) -> None:
+    def __init__(self, sites: list[Site], carrier: Carrier, encrypted: bool) -> None:
         needed = _OWN_DESCRIPTORS + _HOST_DESCRIPTORS * len(sites)
         if needed > (allowed := raise_descriptor_limit()):
             raise InputError(
@@ -49,7 +43,7 @@ class RemoteSupervisors(Supervisors):
                 f"machine allows {allowed:,}.\nRaise ulimit -n, or use fewer hosts."
             )
         super().__init__(encrypted)
-        self._carrier, self._remember = carrier, remember
+        self._carrier, self._given = carrier, sites
         self._sites = {
             self.home if site.is_home else Host(self.news, site.name): site
             for site in sites
@@ -86,8 +80,8 @@ class RemoteSupervisors(Supervisors):
         self._put_back = preflight.kept
 
     def record(self, folder: RunFolder) -> None:
-        if self._remember:
-            self._remember(folder)
+        if isinstance(self._carrier, Ssh):  # a resume under Slurm has another allocation
+            remember(self._given, folder)
 
     def place(self, network: Network) -> list[Host]:
         usable = [host for host, site in self._sites.items() if site.slots]
@@ -179,7 +173,7 @@ def choose_supervisors(
     sites = read_hosts(hosts) if hosts is not None else resume and remembered(RunFolder(resume))
     encrypted = encrypt is not False
     if sites:
-        return partial(RemoteSupervisors, sites, Ssh(), encrypted, partial(remember, sites))
+        return partial(RemoteSupervisors, sites, Ssh(), encrypted)
     if slurm.in_allocation():
         return partial(RemoteSupervisors, slurm.allocated_sites(), slurm.Srun(), encrypted)
     return partial(Supervisors, encrypt)

@@ -223,21 +223,16 @@ class Supervisor:
             self._uplink.say(Logged(own.name, data.decode(errors="replace")))
             return
         for message in own.splitter.feed(data):
-            match _progress_in(message):
-                case Progress() as progress:
-                    own.node = progress.node
-                    own.progress.progress(progress, time.monotonic())
-                case Snapshot() as snapshot:
-                    own.progress.snapshot(snapshot, message, time.monotonic())
-                case None:
-                    self._uplink.say(Said(own.name), message)
-
-
-def _progress_in(message: bytearray) -> Progress | Snapshot | None:
-    try:
-        return unpack(message, Progress, Snapshot)  # type: ignore[return-value]
-    except MalformedError:
-        return None
+            try:
+                told: object = unpack(message, Progress, Snapshot)
+            except MalformedError:  # any other kind is for the launcher
+                self._uplink.say(Said(own.name), message)
+                continue
+            if isinstance(told, Progress):
+                own.node = told.node
+                own.progress.progress(told, time.monotonic())
+            elif isinstance(told, Snapshot):
+                own.progress.snapshot(told, message, time.monotonic())
 
 
 def _read(end: socket.socket) -> bytes:

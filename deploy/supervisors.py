@@ -19,7 +19,6 @@ from peergrad.deploy.cost import check_fit, this_machine
 from peergrad.deploy.lease import Lease
 from peergrad.deploy.orders import (
     Exited,
-    Kill,
     Logged,
     Pulse,
     Ready,
@@ -97,9 +96,6 @@ class Host:
 
     def tell(self, name: str, message: object) -> None:
         self.send(Tell(name), message)
-
-    def kill(self, name: str) -> None:
-        self.send(Kill(name))
 
     def send(self, *messages: object) -> None:
         if not self.lost:
