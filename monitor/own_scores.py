@@ -10,7 +10,7 @@ from peergrad.learning.scoring.regret import disagreement
 from peergrad.monitor.live import StatusBoard, own_status
 from peergrad.monitor.scorekeeper import Scorekeeper
 from peergrad.monitor.statuses import Statuses
-from peergrad.results.curves import NODES_WITH_ROWS
+from peergrad.results.curves import node_rows
 from peergrad.results.folder import Metric, RunFolder
 from peergrad.results.reported import MEASURES, known_mean
 
@@ -48,13 +48,11 @@ class OwnScores:
             self._due_at, where = next_moment(seconds), (statuses.state.round, seconds, 0, "nodes")
             rows = [Metric(*where, None, metric, value) for metric, value in whole.items()]
             rows.append(Metric(*where, None, "bytes", statuses.traffic["bytes"]))
-            for metric in MEASURES:
-                values = np.where(statuses.alive, reported.of(metric), np.nan)  # NaN gives no row
-                named = zip(self._network.names[:NODES_WITH_ROWS], values, strict=False)
-                rows += [Metric(*where, name, metric, value) for name, value in named]
-            lone = zip(self._network.names[:NODES_WITH_ROWS], own["own.alone"], strict=False)
-            for name, value in [*lone, (None, known_mean(own["own.alone"]))]:
-                rows.append(Metric(*where[:3], "alone", name, "loss", value))
+            for row in [row for row in rows if row.metric in MEASURES]:
+                values = np.where(statuses.alive, reported.of(row.metric), np.nan)
+                rows += node_rows(row, self._network.names, values)
+            lone = Metric(*where[:3], "alone", None, "loss", known_mean(own["own.alone"]))
+            rows += [*node_rows(lone, self._network.names, own["own.alone"]), lone]
             self._folder.add_metrics(rows)
         no_excess = np.full(self._network.nodes, np.nan)
         status = self._board.status(

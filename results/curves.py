@@ -9,6 +9,7 @@ import numpy as np
 
 from peergrad.base.arrays import Array, Mask
 from peergrad.graphs import spectrum
+from peergrad.graphs.network import Name
 from peergrad.learning.algorithms import traits_of
 from peergrad.learning.samples import Table
 from peergrad.learning.scoring.measures import drawn_test, measure, thinned
@@ -50,6 +51,13 @@ def curve_rows(trial: Trial) -> int:
     """The most rows that a curve is scored on. All its points have the same, or it would jump."""
     each_row = trial.network.nodes * (trial.config.model.size + _PRODUCTS_PER_LOSS)
     return max(FEWEST_CURVE_ROWS, CURVE_PRODUCTS // each_row)
+
+
+def node_rows(whole: Metric, names: Sequence[Name], values: Array) -> list[Metric]:
+    """Like the row of the `whole` learner, one for each node."""
+    round_, seconds, trial, learner, _, metric, _ = whole
+    named = zip(names[:NODES_WITH_ROWS] if trial == 0 else (), values.tolist(), strict=False)
+    return [Metric(round_, seconds, trial, learner, name, metric, value) for name, value in named]
 
 
 def living(estimates: Array) -> Array:
@@ -128,9 +136,8 @@ class Curves:
                 self.own_losses[learner][round_] = losses
                 means = np.where(np.isnan(own[:, 0]), np.nan, losses.means)
                 self.latest_scores |= {"loss": means} if learner == "nodes" else {}
-                named = self._trial.network.names[:NODES_WITH_ROWS] if number == 0 else []
-                for name, value in [*zip(named, means, strict=False), (None, known_mean(means))]:
-                    yield Metric(round_, seconds, number, learner, name, "loss", value)
+                whole = Metric(round_, seconds, number, learner, None, "loss", known_mean(means))
+                yield from (*node_rows(whole, self._trial.network.names, means), whole)
 
     @np.errstate(all="ignore")
     def excess_at(self, rounds: Sequence[int], estimates: Array) -> Array:

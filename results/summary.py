@@ -183,6 +183,16 @@ def decibels(above: float, below: float) -> float:
     return 10 * math.log10(above / below) if sound else math.nan
 
 
+def flat(table: Mapping[str, Any], above: str = "") -> dict[str, Any]:
+    """Nested tables under dotted keys. A list of tables is numbered, as in faults.0.kind."""
+    row: dict[str, Any] = {}
+    for name, value in table.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = {str(place): entry for place, entry in enumerate(value)}
+        row |= flat(value, f"{above}{name}.") if isinstance(value, dict) else {above + name: value}
+    return row
+
+
 def nested(values: Mapping[str, Any]) -> RunSummary:
     """From values under their dotted keys. What they lack is null."""
     summary: dict[str, Any] = {}
@@ -198,15 +208,8 @@ def nested(values: Mapping[str, Any]) -> RunSummary:
 
 def upgraded(stored: Mapping[str, Any]) -> RunSummary:
     """A summary of any release, with null for the keys that it lacked."""
-    values = {"warnings": [], "notes": [], "standard_error": {}, **_dotted(stored)}
+    whole: dict[str, Any] = {"warnings": [], "notes": [], "standard_error": {}}
+    values = flat(stored) | {key: stored.get(key, empty) for key, empty in whole.items()}
     scored = "test" if values.get("test.nodes") else "train"
     values.setdefault("headline", scored if values.get("optimum_risk") is None else "gain_db")
     return nested(values)
-
-
-def _dotted(table: Mapping[str, Any], above: str = "") -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name, value in table.items():
-        is_group = isinstance(value, Mapping) and above + name not in TYPES
-        values |= _dotted(value, f"{above}{name}.") if is_group else {above + name: value}
-    return values

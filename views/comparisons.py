@@ -6,7 +6,6 @@ figures are made from those.
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +19,7 @@ from peergrad.results.folder import FORMAT, RunFolder
 from peergrad.results.summary import decibels
 from peergrad.views.names import CURVE_OF, LAST_TENTH, is_share, name_of, settings_label
 from peergrad.views.results import StoredRun, last_tenth
-from peergrad.views.sweeps import MET, Cell, SweepFolder
+from peergrad.views.sweeps import MET, Cell, PlannedFolder, SweepFolder
 from peergrad.views.values import ERROR, Judge, Row, is_number, rounded, settings_text
 
 TABLE_KINDS = (".csv", ".md", ".tex")
@@ -125,37 +124,27 @@ def _settled(run: StoredRun, by: str) -> pd.Series:
     return above.combine(below, decibels)
 
 
-class ComparisonFolder:
+class ComparisonFolder(PlannedFolder):
     def __init__(self, path: Path) -> None:
-        self.path, self.files = path, RunFolder(path)
-        self.plan = path / "compare.json"
+        super().__init__(path, "comparison", "compare.json")
         self.tuning, self.winners = path / "tuning", path / "winners"
         self.table = path / "table"  # with each of TABLE_KINDS
         self.figures = path / "figures"
 
-    def exists(self) -> bool:
-        return self.plan.is_file()
-
-    def locked(self) -> AbstractContextManager[None]:
-        return self.files.locked()
-
     def check_fits(self, plan: ComparisonPlan) -> None:
         """Entries and options may change, but not what the entries share."""
-        if self.exists():
-            old = self.read_plan().shared
-            for key in (old | plan.shared).keys() - {"trials"}:
-                if old.get(key) != plan.shared.get(key):
-                    raise InputError(
-                        f"{self.path} holds another comparison: it has "
-                        f"{settings_text({key: old.get(key)})}.\nChoose another --out."
-                    )
+        if not self.exists():
+            tables = map(self.table.with_suffix, TABLE_KINDS)
+            sweeps = (SweepFolder(self.path).plan, self.tuning, self.winners)
+            self._refuse(*sweeps, self.figures, *tables)
             return
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file. Give --out a folder.")
-        others = (self.files.events, SweepFolder(self.path).plan, self.tuning, self.winners)
-        for path in (*others, self.figures, *map(self.table.with_suffix, TABLE_KINDS)):
-            if path.exists():
-                raise InputError(f"{path} is there already. Choose another --out.")
+        old = self.read_plan().shared
+        for key in (old | plan.shared).keys() - {"trials"}:
+            if old.get(key) != plan.shared.get(key):
+                raise InputError(
+                    f"{self.path} holds another comparison: it has "
+                    f"{settings_text({key: old.get(key)})}.\nChoose another --out."
+                )
 
     def begin(self, plan: ComparisonPlan) -> None:
         """An earlier plan's tables must not pass for this one's."""
@@ -167,18 +156,13 @@ class ComparisonFolder:
         self.files.write_json(self.plan, {"format": FORMAT} | asdict(plan))
 
     def read_plan(self) -> ComparisonPlan:
-        if not self.exists():
-            raise InputError(f"{self.path} is not a comparison's folder: it has no compare.json.")
-        content = self.files.read_json(self.plan)
-        try:
+        with self._stored_plan() as content:
             del content["format"]
             methods = [
                 Method(**own | {"cells": [Cell(**cell) for cell in own["cells"]]})
                 for own in content.pop("methods")
             ]
             return ComparisonPlan(methods=methods, **content)
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{self.plan} is damaged: {error!r}.") from None
 
 
 class ComparisonResults:

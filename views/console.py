@@ -12,9 +12,9 @@ from rich.text import Text
 
 from peergrad.base.text import printable
 from peergrad.results.folder import RunFolder
-from peergrad.results.summary import RunSummary
+from peergrad.results.summary import RunSummary, flat
 from peergrad.views.names import gain_words, leading_metrics, measure_name, name_of, some_names
-from peergrad.views.values import flat, scalars
+from peergrad.views.values import scalars
 
 REFRESH_S = 0.25
 #: The columns of plain rows, by their keys in a status's headline.

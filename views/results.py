@@ -17,10 +17,10 @@ from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
 from peergrad.graphs.network import Network
 from peergrad.results.folder import Metric, RunFolder, node_cell
-from peergrad.results.summary import upgraded
+from peergrad.results.summary import flat, upgraded
 from peergrad.views.names import Names, chosen_labels, name_of, settings_label
 from peergrad.views.sweeps import SweepFolder
-from peergrad.views.values import Row, flat, scalars
+from peergrad.views.values import Row, scalars
 
 _BLOCK_BYTES = 16 * 2**20
 _DTYPES = ("int64", "float64", "int64", "object", "object", "object", "float64")

@@ -7,8 +7,8 @@ import csv
 import io
 import shutil
 import tomllib
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,43 +50,56 @@ class Plan:
         return list(self.cells[0].values)
 
 
-class SweepFolder:
-    def __init__(self, path: Path) -> None:
-        self.path, self._files = path, RunFolder(path)
-        self.plan = path / "sweep.json"
-        self.cells = path / "cells"
-        self.results = path / "results.csv"
-        self.figure = path / "results"  # .png and .pdf
+class PlannedFolder:
+    """One whose plan, a JSON file, says what runs in it."""
+
+    def __init__(self, path: Path, kind: str, plan: str) -> None:
+        self.path, self.files, self.plan, self._kind = path, RunFolder(path), path / plan, kind
 
     def exists(self) -> bool:
         return self.plan.is_file()
 
     def locked(self) -> AbstractContextManager[None]:
-        return self._files.locked()
+        return self.files.locked()
 
-    def check_free(self) -> None:
+    def _refuse(self, *paths: Path) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --out a folder.")
-        figures = (self.figure.with_suffix(kind) for kind in (".png", ".pdf"))
-        for path in (self._files.events, self.cells, self.results, *figures):
-            if path.exists():
-                raise InputError(f"{path} is there already, from no sweep. Choose another --out.")
+        for path in filter(Path.exists, (self.files.events, *paths)):
+            text = f"{path} is there already, from no {self._kind}. Choose another --out."
+            raise InputError(text)
+
+    @contextmanager
+    def _stored_plan(self) -> Iterator[Any]:
+        if not self.exists():
+            kind, name = self._kind, self.plan.name
+            raise InputError(f"{self.path} is not a {kind}'s folder: it has no {name}.")
+        try:
+            yield self.files.read_json(self.plan)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.plan} is damaged: {error!r}.") from None
+
+
+class SweepFolder(PlannedFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "sweep", "sweep.json")
+        self.cells = path / "cells"
+        self.results = path / "results.csv"
+        self.figure = path / "results"  # .png and .pdf
+
+    def check_free(self) -> None:
+        self._refuse(self.cells, self.results, *map(self.figure.with_suffix, (".png", ".pdf")))
 
     def write_plan(self, plan: Plan) -> None:
         if not self.exists():
             with writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
-            self._files.write_json(self.plan, {"format": FORMAT} | asdict(plan))
+            self.files.write_json(self.plan, {"format": FORMAT} | asdict(plan))
 
     def read_plan(self) -> Plan:
-        if not self.exists():
-            raise InputError(f"{self.path} is not a sweep's folder: it has no sweep.json.")
-        content = self._files.read_json(self.plan)
-        try:
+        with self._stored_plan() as content:
             cells = [Cell(cell["values"], cell["scenario"]) for cell in content["cells"]]
             return Plan(content["version"], cells, content["inputs"])
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{self.plan} is damaged: {error!r}.") from None
 
     def cell(self, number: int) -> RunFolder:
         return RunFolder(self.cells / f"{number:04}")
@@ -111,7 +124,7 @@ class SweepFolder:
 
     def write_failure(self, number: int, reason: str) -> None:
         failure = {"format": FORMAT, "status": "failed", "reason": reason}
-        self._files.write_json(self.cell(number).path / _FAILURE, failure)
+        self.files.write_json(self.cell(number).path / _FAILURE, failure)
 
     def row(self, plan: Plan, number: int, judge: Judge | None) -> Row | None:
         """The cell's row of results.csv, or None if it has not come to an end."""
@@ -131,7 +144,7 @@ class SweepFolder:
 
     def write_results(self, plan: Plan, rows: Mapping[int, Row]) -> None:
         ordered = [rows[number] for number in sorted(rows)]
-        self._files.write_text(self.results, csv_text(plan.keys, ordered), durable=False)
+        self.files.write_text(self.results, csv_text(plan.keys, ordered), durable=False)
 
 
 def csv_text(first: Sequence[str], rows: Sequence[Row]) -> str:

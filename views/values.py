@@ -7,22 +7,13 @@ from statistics import fmean
 from typing import Any
 
 from peergrad.results.summary import TYPES, ByNode
+from peergrad.results.summary import flat as flat
 
 Row = dict[str, Any]  # by dotted key
 #: Holds a summary to a scenario's [expect] table. For each line: key, threshold, value, met.
 Judge = Callable[[Mapping[str, str], Mapping[str, Any]], Sequence[tuple[str, str, Any, bool]]]
 
 ERROR = "standard_error."  # before a key, for its standard error over the trials
-
-
-def flat(table: Mapping[str, Any], above: str = "") -> Row:
-    """Nested tables under dotted keys. A list of tables is numbered, as in faults.0.kind."""
-    row: Row = {}
-    for name, value in table.items():
-        if isinstance(value, list) and value and isinstance(value[0], dict):
-            value = {str(place): entry for place, entry in enumerate(value)}
-        row |= flat(value, f"{above}{name}.") if isinstance(value, dict) else {above + name: value}
-    return row
 
 
 def scalars(summary: Mapping[str, Any]) -> Row:

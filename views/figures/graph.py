@@ -18,8 +18,8 @@ from peergrad.views.figures import (
     LITERAL,
     MUTED,
     PALETTE,
-    add_legend,
     fitted,
+    legend_below,
     new_figure,
 )
 
@@ -87,7 +87,7 @@ def plot_graph(
         for name, (x, y) in zip(network.names, places, strict=True):
             axes.annotate(fitted(name, 20), (x, y), (0, 9), textcoords="offset points", **text)
     axes.margins(0.08)
-    add_legend(figure, entries, loc="outside lower center", ncols=2)
+    legend_below(figure, entries)
     return figure
 
 

@@ -46,16 +46,7 @@ CAPTIONS = {
     "expected_regret": "The excess risk, summed over nodes and rounds.",
 }
 Tile = tuple[str, str, str]  # a title, a value and a remark
-_UNLISTED = (
-    "format",
-    "headline",
-    "own_rows",
-    "status",
-    "reason",
-    "warnings",
-    "regret.note",
-    "fingerprint",
-)
+_UNLISTED = ("format", "status", "reason", "headline", "warnings", "regret.note", "fingerprint")
 _ON_ALL_ROWS = " Here a lone site is scored on every site's rows, not on its own."
 _EVENT_COLUMNS = ("round", "seconds", "event", "node")
 
