@@ -1,8 +1,7 @@
 """The monitor's status as Prometheus metrics."""
 
 import math
-import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -10,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from peergrad.base.errors import InputError
+from peergrad.protocol.addresses import LOCAL, Address
 
 _WHOLE = {
     "round": "The highest round that any node has reached",
@@ -28,24 +28,32 @@ _NODE = {
 _LINK = {"delivered": "Estimates delivered", "lost": "Estimates lost", "bytes": "Bytes delivered"}
 
 
-def split_address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (port.isdecimal() and 0 < int(port) < 2**16):
-        raise InputError(f"--prometheus {text}: give a port, such as 9464, or HOST:PORT.")
-    return host.strip("[]") or "127.0.0.1", int(port)
+def family(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> Metric:
+    """A gauge, or a counter if its name ends in _total, with a sample for each of `values`."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    found = kind(f"peergrad_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        found.add_metric([str(key)], value)
+    return found
+
+
+def http_address(text: str, flag: str) -> Address:
+    host, port = Address.parse(text, flag)
+    if not port:
+        raise InputError(f"{flag} {text}: give a port, such as 8080, or HOST:PORT.")
+    return Address(host or LOCAL, port)
 
 
 def check_address(text: str, engine: str) -> None:
     """Before the run starts, since a monitor that fails doesn't stop it."""
     if engine != "live":
         raise InputError(f"--prometheus needs the live engine, and this run is on {engine}.")
-    host, port = split_address(text)
+    where = http_address(text, "--prometheus")
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
+        where.claimed()
     except OSError as error:
         raise InputError(
-            f"--prometheus cannot listen on {host}:{port}: {error.strerror}.\n"
+            f"--prometheus cannot listen on {where}: {error.strerror}.\n"
             "Choose another port, or an address of this machine."
         ) from error
 
@@ -57,7 +65,7 @@ class Exporter(Collector):
         self._status: dict[str, Any] | None = None
         registry = CollectorRegistry()
         registry.register(self)
-        host, port = split_address(address)
+        host, port = http_address(address, "--prometheus")
         start_http_server(port, host, registry)
 
     def show(self, status: dict[str, Any]) -> None:
@@ -72,20 +80,13 @@ class Exporter(Collector):
             for key, meaning in meanings.items():
                 yield GaugeMetricFamily(f"peergrad_{key}", meaning, values.get(key, math.nan))
 
-        risks = GaugeMetricFamily("peergrad_excess_risk", "Mean excess risk", labels=["learner"])
-        for learner, key in (("nodes", "mean"), ("alone", "alone"), ("centralized", "centralized")):
-            risks.add_metric([learner], headline.get(key, math.nan))
-        yield risks
-
-        up = GaugeMetricFamily("peergrad_node_up", "1 while a node reports", labels=["node"])
-        for name, node in zip(names, nodes, strict=True):
-            up.add_metric([name], node["state"] not in ("starting", "dead"))
-        yield up
+        keys = {"nodes": "mean", "alone": "alone", "centralized": "centralized"}
+        risks = {learner: headline.get(key, math.nan) for learner, key in keys.items()}
+        yield family("excess_risk", "Mean excess risk", "learner", risks)
+        up = {node["name"]: node["state"] not in ("starting", "dead") for node in nodes}
+        yield family("node_up", "1 while a node reports", "node", up)
         for key, meaning in _NODE.items():
-            gauge = GaugeMetricFamily(f"peergrad_node_{key}", meaning, labels=["node"])
-            for name, node in zip(names, nodes, strict=True):
-                gauge.add_metric([name], node[key])
-            yield gauge
+            yield family(f"node_{key}", meaning, "node", {own["name"]: own[key] for own in nodes})
 
         for key, meaning in _LINK.items():
             column = status["link_columns"].index(key)

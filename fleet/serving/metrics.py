@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from peergrad.fleet.serving.health import TOTALS, Health
+from peergrad.monitor.prometheus import family
 
 
 def metrics(health: Health, answers: Mapping[int, int]) -> bytes:
@@ -36,20 +36,6 @@ class _AgentCollector:
                 yield CounterMetricFamily(f"peergrad_agent_{name}", meaning, totals.get(name, 0))
 
         scores = {name: value for name, value in health.scores.items() if name not in TOTALS}
-        gauge, counter = GaugeMetricFamily, CounterMetricFamily
-        yield _labelled(gauge, "score", "On new rows, before they are learned", "score", scores)
-        yield _labelled(gauge, "neighbour_heard", "1 while heard", "neighbour", health.neighbours)
-        yield _labelled(counter, "predict_requests", "Answers of /predict", "code", self.answers)
-
-
-def _labelled(
-    kind: type[GaugeMetricFamily | CounterMetricFamily],
-    name: str,
-    meaning: str,
-    label: str,
-    values: Mapping[Any, float],
-) -> Metric:
-    family = kind(f"peergrad_agent_{name}", meaning, labels=[label])
-    for key, value in values.items():
-        family.add_metric([str(key)], value)
-    return family
+        yield family("agent_score", "On new rows, before they are learned", "score", scores)
+        yield family("agent_neighbour_heard", "1 while it is heard", "neighbour", health.neighbours)
+        yield family("agent_predict_requests_total", "Answers of /predict", "code", self.answers)

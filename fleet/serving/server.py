@@ -23,7 +23,8 @@ from peergrad.base.install import explaining_missing_libraries
 from peergrad.fleet.serving.answers import answer
 from peergrad.fleet.serving.health import Health
 from peergrad.fleet.serving.metrics import metrics
-from peergrad.protocol.addresses import ANY6, LOCAL, Address, family_of
+from peergrad.monitor.prometheus import http_address
+from peergrad.protocol.addresses import ANY6, family_of
 
 log = logging.getLogger("peergrad.agent")
 MAX_BODY_BYTES = 2**20
@@ -70,10 +71,7 @@ class AgentServer:
         self._health = Health("its start")
         self._answers = Counter[int]()
         self._rested_at = 0.0
-        host, port = Address.parse(address, "--serve")
-        if not port:
-            raise InputError(f"--serve {address}: give a port, such as 8080, or HOST:PORT.")
-        where = Address(host or LOCAL, port)
+        where = http_address(address, "--serve")
         try:
             family, both = family_of(where.host), where.host == ANY6
             listener = socket.create_server(where, family=family, dualstack_ipv6=both)
