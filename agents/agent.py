@@ -11,11 +11,11 @@ from dataclasses import replace
 from typing import Literal
 
 from peergrad.agents.handshake import Handshake
+from peergrad.agents.idling import Idling
 from peergrad.agents.joining import Joining
 from peergrad.agents.neighbours import Neighbours
 from peergrad.agents.peer import Peer
 from peergrad.agents.reporting import Reporter
-from peergrad.agents.resting import Idling
 from peergrad.agents.sample_sources import ScoredSource
 from peergrad.agents.schedules import AsyncSchedule, LockStepSchedule, links_of
 from peergrad.agents.spec import AgentSpec, SampleSource, report_gap_s

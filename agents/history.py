@@ -39,11 +39,11 @@ class StepLog:
         self._stop = step + 1
         if step + 1 in self._traced:
             self._trace[step + 1] = iterate
-        if clock is not None and self._spec.accounted:
+        if clock is not None and self._spec.keeps_history:
             self._clocks.append(clock)
 
     def record_first_loss(self, step: int, loss: float) -> None:
-        if self._spec.accounted:
+        if self._spec.keeps_history:
             self._first_losses.append((step, loss))
 
     @property
@@ -51,7 +51,7 @@ class StepLog:
         return [*self._recent, (self._start, self._stop)] if self._stop else []
 
     def _close(self) -> None:
-        if self._stop > self._told and self._spec.accounted:
+        if self._stop > self._told and self._spec.keeps_history:
             self._untold.append((self._told, self._stop))
         self._told = self._stop
 

@@ -67,7 +67,7 @@ class Reporter:
     ) -> None:
         schedule, neighbours = self._schedule, self._neighbours
         self.due_at = now + max(schedule.timeouts.heartbeat_s, self._gap_s)
-        if self._spec.accounted:
+        if self._spec.keeps_history:
             estimate = schedule.learner.estimate if last and state != "joining" else None
             when = (schedule.round, neighbours.seconds(now))
             progress = schedule.step_log.progress(

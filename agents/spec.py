@@ -76,8 +76,8 @@ class AgentSpec:
     traced_rounds: Ints = field(default_factory=lambda: np.arange(0))  # for the regret
     first_pass_rows: int = 0  # of its shard, to be scored before they are learned
     checkpoint_rounds: int = 0
-    #: Whether someone reads its `Progress`. If not, it keeps no history.
-    accounted: bool = True
+    #: Only if someone reads its `Progress`.
+    keeps_history: bool = True
     #: How long it waits at the start for a neighbour that doesn't answer.
     start_patience_s: float = START_S
     stages: tuple[NodeStage, ...] = ()  # if nodes join or retire

@@ -160,7 +160,7 @@ class Agent:
             ReportSchedule(config.rounds),
             laplacian_radius=laplacian_radius(self._network) if needs_radius else 0.0,
             steer=self._steer,
-            accounted=False,
+            keeps_history=False,
             start_patience_s=START_PATIENCE_S,
             incarnation=time.time_ns() // 1_000_000,  # higher at each restart, with nothing stored
             snapshot=(snapshot := self._snapshot),

@@ -159,7 +159,7 @@ _CONTROL = (
     *get_args(control.Order),
     *(control.Read, control.Excerpt, control.Situation, messages.Report, messages.Notice),
     *(membership.Heartbeat, membership.HeartbeatReply, membership.Enquiry, membership.Relayed),
-    *(membership.AgentStatus, membership.Note, membership.RunConfig, RosterNote),
+    *(membership.AgentStatus, membership.EncodingNote, membership.RunConfig, RosterNote),
 )
 
 
@@ -221,7 +221,7 @@ def _control_examples() -> list[bytes]:
         [replace(report, estimate=np.ones(3), consumed=[(0, 2)], round=2), report],
         [membership.AgentStatus(RUN, 1, "host", 1, ADDRESS, progress, {"loss": 1.0}, last=True)],
         [control.Read("metrics.csv"), membership.Relayed([b"1"], control.Excerpt("", 0, b"1\n"))],
-        [membership.Note(1, ADDRESS, RUN, True, [membership.Share(1, "{}", True)])],
+        [membership.EncodingNote(1, ADDRESS, RUN, True, [membership.Share(1, "{}", True)])],
         [membership.Enquiry("", "0"), messages.Notice("caught-up", 0, 1), steering.situation()],
         *([order] for order in orders),
         *(

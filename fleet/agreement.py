@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Mapping
 
-from peergrad.agents.resting import pause_after
+from peergrad.agents.idling import pause_after
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted
 from peergrad.data.encoding import Encoding, sharing

@@ -9,7 +9,7 @@ import zmq
 
 from peergrad.base.errors import InputError, RunError
 from peergrad.data.encoding.revising import Revision
-from peergrad.protocol.membership import MAX_MESSAGE_BYTES, Agreed, Note, Share, Start
+from peergrad.protocol.membership import MAX_MESSAGE_BYTES, Agreed, EncodingNote, Share, Start
 from peergrad.protocol.messages import Contact
 from peergrad.protocol.packing import Bytes, MalformedError, pack, unpack
 from peergrad.protocol.roster import RosterNote
@@ -17,7 +17,7 @@ from peergrad.protocol.sockets import Socket, Sockets, readable
 
 PROBE_S = 0.25
 MAX_LACK_CHARS = 400
-MARK = b"noteNOTE"  # no frame starts so: it would have a header of a gigabyte
+NOTE_PREFIX = b"noteNOTE"  # no frame starts so: it would have a header of a gigabyte
 
 
 class EncodingExchange:
@@ -55,10 +55,12 @@ class EncodingExchange:
     def take(self, data: Bytes, key: str | None) -> bool:
         """Whether it was a note."""
         self.reached = True
-        if data[: len(MARK)] != MARK:
+        if data[: len(NOTE_PREFIX)] != NOTE_PREFIX:
             return False
         try:
-            note: Note | RosterNote = unpack(data[len(MARK) :], Note, RosterNote)  # type: ignore[assignment]
+            note: EncodingNote | RosterNote = unpack(
+                data[len(NOTE_PREFIX) :], EncodingNote, RosterNote
+            )  # type: ignore[assignment]
         except MalformedError:
             return False
         is_known = self.senders.get(note.sender, "") in (None, key)
@@ -103,7 +105,7 @@ class EncodingExchange:
 
     def _answer(self, node: int, agreed: Agreed | None) -> None:
         lack = "" if self.agreed else self.lack
-        self.send(node, Note(self._node, self._address, self.run, False, [], agreed, lack))
+        self.send(node, EncodingNote(self._node, self._address, self.run, False, [], agreed, lack))
 
     async def answer(self, inbox: Socket, encrypted: bool) -> None:
         """Until the runtime takes the socket over. Hellos that come early are sent again."""
@@ -118,17 +120,20 @@ class EncodingExchange:
 
     def ask_all(self) -> None:
         for node in self._keys:
-            self.send(node, Note(self._node, self._address, self.run, True))
+            self.send(node, EncodingNote(self._node, self._address, self.run, True))
 
     def pass_shares(self, parent: int) -> None:
-        self.send(parent, Note(self._node, self._address, self.run, False, [*self.shares.values()]))
+        self.send(
+            parent,
+            EncodingNote(self._node, self._address, self.run, False, [*self.shares.values()]),
+        )
 
     def hang_up(self) -> None:
         """An agent at work needs a link only to a neighbour that asks."""
         while self._links:
             self._links.popitem()[1][2].close(linger=500)
 
-    def send(self, node: int, note: Note | RosterNote) -> None:
+    def send(self, node: int, note: EncodingNote | RosterNote) -> None:
         if not (address := self.addresses.get(node)) or self.senders.get(node, "") == "":
             return
         key, link = self.senders[node], self._links.get(node)
@@ -138,4 +143,4 @@ class EncodingExchange:
                     self._links.pop(node)[2].close()
                 socket = self._sockets.connect(zmq.PUSH, Contact(address, key), MAX_MESSAGE_BYTES)
                 link = self._links[node] = (address, key, socket)
-            link[2].send(MARK + pack(note), zmq.NOBLOCK)
+            link[2].send(NOTE_PREFIX + pack(note), zmq.NOBLOCK)

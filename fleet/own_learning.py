@@ -166,7 +166,7 @@ class OwnLearning:
             scenario.seed,
             laplacian_radius=run_config.laplacian_radius,
             checkpoint_rounds=scenario.checkpoint or 0,
-            accounted=False,
+            keeps_history=False,
             extensions=zlib.crc32(counts.encoding.encode()) or encoding.extensions,
         )
         if frame_limit(spec, len(run_config.names)) > MAX_MESSAGE_BYTES:

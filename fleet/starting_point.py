@@ -30,7 +30,7 @@ def shard_of(trial: Trial, node: int) -> tuple[AgentSpec, SampleSource]:
     """A node that was added later gets no rows: all are shared out, and the baselines use those."""
     if node < trial.network.nodes:
         return trial.agent_spec(node, ""), ShardSource(trial.own_feed(node), trial.config)
-    spec = replace(trial.agent_spec(0, ""), node=node, accounted=False)
+    spec = replace(trial.agent_spec(0, ""), node=node, keeps_history=False)
     return spec, ScoredSource(Backlog(trial.config), trial.config, SampleCounts(), 0.0)
 
 

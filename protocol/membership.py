@@ -1,7 +1,7 @@
 """How agents and the monitor, which are the members, join a run and keep their places in it.
 
     a member  ->  the coordinator   Enquiry -> RunConfig, once; then Heartbeat -> HeartbeatReply
-    an agent  ->  its neighbours    Note, to prove that a port is open and to agree on the columns
+    an agent  ->  its neighbours    EncodingNote, to prove a port open and agree on the columns
     an agent  ->  the monitor       AgentStatus, beside its reports, if it has no launcher
     the owner ->  the coordinator   AskRoster or ChangeRoster -> RosterReply
 
@@ -177,7 +177,7 @@ class Agreed:
 
 
 @record("Note", agreed="terms")
-class Note:
+class EncodingNote:
     sender: int
     address: str
     run: str

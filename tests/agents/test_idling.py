@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from simulating import small_trial
 
-from peergrad.agents import resting
+from peergrad.agents import idling
 from peergrad.agents.agent import AgentCore
 from peergrad.agents.sample_sources import Backlog, SampleCounts, ScoredSource
 from peergrad.coordinator.membership import Directory
@@ -27,7 +27,7 @@ class IdleRing:
     def start(self, node, **changes):
         spec = self.trial.agent_spec(node, "run")
         marks = replace(spec.marks, rounds=ENDLESS)
-        spec = replace(spec, config=self.config, marks=marks, accounted=False, **changes)
+        spec = replace(spec, config=self.config, marks=marks, keeps_history=False, **changes)
         self.backlogs[node] = backlog = Backlog(self.config)
         source = ScoredSource(backlog, self.config, SampleCounts(), 1.0)
         neighbourhood = Directory(self.trial.network).neighbourhood(node)
@@ -63,7 +63,7 @@ class IdleRing:
 
 @pytest.mark.parametrize("mode", ["lockstep", "async"])
 def test_an_idle_network_falls_quiet_wakes_for_a_row_and_notices_a_death(mode, monkeypatch):
-    monkeypatch.setattr(resting, "LONGEST_PAUSE_S", pause_s := 3.0)  # which takes less to reach
+    monkeypatch.setattr(idling, "LONGEST_PAUSE_S", pause_s := 3.0)  # which takes less to reach
     ring = IdleRing(mode)
     ring.feed(0)
     ring.run(60)
@@ -84,5 +84,5 @@ def test_an_idle_network_falls_quiet_wakes_for_a_row_and_notices_a_death(mode, m
     assert not ring.silences
 
     del ring.agents[3]
-    ring.run(resting.PAUSES_OF_SILENCE * pause_s + 1)
+    ring.run(idling.PAUSES_OF_SILENCE * pause_s + 1)
     assert sorted(ring.silences) == [(0, 3), (2, 3)]
