@@ -164,9 +164,9 @@ def create_own_key(folder: Path, name: str) -> Path:
 
 def user_key() -> KeyPair:
     """With no other keys, all of a user's processes share this one. It is made when first used."""
-    home = os.environ.get("XDG_STATE_HOME") or Path("~/.local/state").expanduser()
-    path = Path(home, "peergrad", "user.key")
+    path = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "peergrad", "user.key")
     try:
+        path = path.expanduser()
         if not path.exists():
             private_folder(path.parent)
             held = lock(path.parent, wait=True)  # a fleet's processes start together
@@ -176,7 +176,7 @@ def user_key() -> KeyPair:
             finally:
                 unlock(path.parent, held)
         return _read_pair(path)
-    except (OSError, PeergradError) as error:
+    except (OSError, RuntimeError, PeergradError) as error:
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(".")
         raise InputError(
             f"Cannot use {path}, the key that keeps other users out: {cause}.\n"

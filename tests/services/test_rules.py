@@ -3,6 +3,7 @@
 import json
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +20,7 @@ from peergrad.agents.sample_sources import (
 )
 from peergrad.base.errors import InputError
 from peergrad.base.version import VERSION
-from peergrad.coordinator.keyring import Keyring
+from peergrad.coordinator.keyring import Keyring, user_key
 from peergrad.coordinator.membership import Membership, MembershipRecord
 from peergrad.data.encoding.fitting import fit
 from peergrad.data.private import OwnFile
@@ -158,6 +159,16 @@ def test_leaving_loopback_takes_keys_or_the_flag(flag, tmp_path, monkeypatch):
     options = replace(Options(None, [], None, False, None, None, None), **{flag: "0.0.0.1:9"})
     with pytest.raises(InputError, match="not on loopback, and there are no keys"):
         Access(options)
+
+
+def test_a_users_processes_that_start_together_get_one_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    with ThreadPoolExecutor(8) as threads:
+        assert len({*threads.map(lambda _: user_key(), range(8))}) == 1
+    assert stat.S_IMODE((tmp_path / "peergrad/user.key").stat().st_mode) == 0o600
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "peergrad/user.key"))
+    with pytest.raises(InputError, match="Set XDG_STATE_HOME"):
+        user_key()
 
 
 def test_secret_keys_are_for_their_owner_alone_and_never_overwritten(tmp_path):
