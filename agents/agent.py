@@ -139,9 +139,8 @@ class AgentCore:
     def advance(self, now: float) -> None:
         """Take at most one step, and do whatever else is due."""
         neighbours, schedule = self.neighbours, self.schedule
-        if (next_release := neighbours.injector.next_release) <= now:
+        if neighbours.injector.next_release <= now:
             neighbours.release(now)
-            next_release = neighbours.injector.next_release
         if neighbours.restarted:
             self.learner.reset_links(neighbours.take_restarted())
         if self.state == "joining":
@@ -157,7 +156,7 @@ class AgentCore:
                 self._send_or_finish(now, sends=bool(schedule.open))
             if not schedule.open and now >= step_at and self.state == "learning":
                 step_at = self._step_or_idle(now)
-        wake_at = self._upkeep_at if self._upkeep_at < next_release else next_release
+        wake_at = min(self._upkeep_at, neighbours.injector.next_release)
         if self.state == "learning" and not schedule.awaited:
             wake_at = now if schedule.open else min(wake_at, step_at)
         self.wake_at = wake_at

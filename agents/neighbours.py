@@ -101,7 +101,8 @@ class Neighbours:
         return places
 
     def _shows(self, peer: Peer, round_: int) -> None:
-        """Take in a round beyond `furthest`."""
+        if round_ <= self.furthest:
+            return
         if self._liars:
             self._shown[peer] = max(round_, self._shown.get(peer, 0))
             rounds = sorted(self._shown.get(each, 0) for each in self.peers if each.sends)
@@ -214,8 +215,7 @@ class Neighbours:
             peer.address = frame.address  # even in a pause: it may not be told again for a while
         self._see(frame)
         if self._paused:
-            if frame.round > self.furthest:
-                self._shows(peer, frame.round)
+            self._shows(peer, frame.round)
             return
         if frame.incarnation != peer.incarnation:
             if peer.incarnation and peer.sends:
@@ -249,8 +249,7 @@ class Neighbours:
             self._notice("neighbour-back", peer.number)
         if frame.round > peer.closed:
             peer.closed = frame.round
-            if frame.round > self.furthest:
-                self._shows(peer, frame.round)
+            self._shows(peer, frame.round)
         self._schedule.heard(peer, frame)
 
     def _deliver(

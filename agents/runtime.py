@@ -22,14 +22,7 @@ from peergrad.agents.spec import AgentSpec
 from peergrad.agents.times import LONGEST_BURST_S, SHARED_BURST_S, SHORTEST_BURST_S, SILENCE_S
 from peergrad.base.errors import RunError
 from peergrad.protocol.frames import LARGE_BYTES, MAX_HEADER_BYTES, Codec
-from peergrad.protocol.messages import (
-    Contact,
-    Notice,
-    Progress,
-    Report,
-    Snapshot,
-    Steer,
-)
+from peergrad.protocol.messages import Contact, Notice, Progress, Report, Snapshot, Steer
 from peergrad.protocol.packing import Bytes, pack
 from peergrad.protocol.sockets import Socket, Sockets, readable
 
@@ -60,14 +53,11 @@ class Runtime:
         address: str,
         limit: int,
         sink: Sink,
-        owns_loop: bool = False,
-        receive: Receiver | None = None,
+        owns_loop: bool,
+        receive: Receiver,
     ) -> None:
-        """`inbox` is a bound PULL socket, reached at `address`. No frame is over `limit` bytes.
-
-        What comes goes to the agent, unless another `receive` stands before it.
-        """
-        self.agent, self._deliver = agent, receive or agent.receive
+        """`inbox` is a bound PULL socket, reached at `address`. No frame is over `limit` bytes."""
+        self.agent, self._deliver = agent, receive
         self._sockets, self._inbox, self._address, self._limit = sockets, inbox, address, limit
         self._sink, self._owns_loop = sink, owns_loop
         self._encrypted = bool(inbox.curve_server)
@@ -83,6 +73,10 @@ class Runtime:
         if self._monitor:
             self._monitor.close()
         self._monitor = self._sockets.connect(zmq.XPUB, monitor, self._limit) if monitor else None
+
+    def tell_monitor(self, message: object) -> None:
+        if self._monitor:
+            self._monitor.send(pack(message), _NOBLOCK)
 
     async def await_subscription(self) -> None:
         """Reports are dropped until the monitor has subscribed, which may outlast a short run."""
@@ -108,10 +102,12 @@ class Runtime:
     def close(self) -> None:
         """Its own sockets, so that another runtime can take over the inbox."""
         self.report_to(None)
-        for _, socket in self._links.values():
-            if socket is not None:
-                socket.close()
-        self._links.clear()
+        for peer in [*self._links]:
+            self._hang_up(peer)
+
+    def _hang_up(self, peer: Peer) -> None:
+        if (socket := self._links.pop(peer, _NO_LINK)[1]) is not None:
+            socket.close()
 
     def steer(self, steer: Steer) -> None:
         self.agent.steer(steer)
@@ -121,9 +117,7 @@ class Runtime:
         """After `AgentCore.relink`. A neighbour that never answered may have refused the key."""
         for peer in [*self._links]:
             if peer not in self.agent.neighbours.peers or not peer.knows_me:
-                _, socket = self._links.pop(peer)
-                if socket is not None:
-                    socket.close()
+                self._hang_up(peer)
         self._wake()
 
     def stop(self) -> None:
@@ -211,7 +205,7 @@ class Runtime:
         for peer, data in frames:
             address, socket = self._links.get(peer, _NO_LINK)
             if address != peer.address:
-                socket = self._reconnect(peer, socket)
+                socket = self._reconnect(peer)
             try:
                 if socket is not None:
                     _send(socket, data, _NOBLOCK, not self._large)
@@ -222,17 +216,15 @@ class Runtime:
         agent = self.agent
         self._post(agent.outbox)
         agent.outbox.clear()
-        if agent.events:
-            for message in agent.events:
-                if not isinstance(message, Report):
-                    self._sink(message)
-                elif self._monitor:
-                    self._monitor.send(pack(message), _NOBLOCK)
-            agent.events.clear()
+        for event in agent.events:
+            if isinstance(event, Report):
+                self.tell_monitor(event)
+            else:
+                self._sink(event)
+        agent.events.clear()
 
-    def _reconnect(self, peer: Peer, old: Socket | None) -> Socket | None:
-        if old is not None:
-            old.close()
+    def _reconnect(self, peer: Peer) -> Socket | None:
+        self._hang_up(peer)
         try:
             socket = self._sockets.connect(zmq.PUSH, Contact(peer.address, peer.key), self._limit)
         except RunError as error:

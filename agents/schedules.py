@@ -145,7 +145,7 @@ class LockStepSchedule(Schedule):
         return furthest > self.round + self.lag and (self._was_away or not self.learner.links._on)
 
     def catch_up(self, furthest: int) -> bool:
-        if behind := furthest > self.round + self.lag and self._left_behind(furthest):
+        if behind := self._left_behind(furthest):
             self.round, self._was_away = furthest - 1, False
         return behind
 
@@ -189,14 +189,13 @@ class LockStepSchedule(Schedule):
             self.open, self.turn = None, self.round
 
     def heard(self, peer: Peer, frame: Estimate | Hello) -> None:
-        if (slot := frame.round * self.exchanges + frame.exchange) > peer.closed_slot:
-            peer.closed_slot = slot
+        peer.closed_slot = max(peer.closed_slot, frame.round * self.exchanges + frame.exchange)
         if peer.closed_slot >= self._slot or peer.phase == "done":
             self.awaited.discard(peer)
 
     def due(self, round_: int, delay_rounds: int) -> tuple[int, int]:
         due = round_ + delay_rounds
-        return due, (due if due > self.turn else self.turn + 1) - round_
+        return due, max(due, self.turn + 1) - round_
 
     def others_moved(self, furthest: int) -> bool:
         return furthest > self.round

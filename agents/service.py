@@ -70,17 +70,14 @@ class AgentService:
         self.agent = agent = AgentCore(spec, neighbourhood, source, self.address, time.monotonic())
         self._sink, limit = sink, frame_limit(spec, neighbourhood.nodes)
         receive = intercept(agent.receive)
-        if hasattr(self, "runtime"):
-            self.runtime.close()
         self.runtime = Runtime(
             agent, self.sockets, self.inbox, self.address, limit, self._hear, owns_loop, receive
         )
         if neighbourhood.monitor and neighbourhood.monitor.address:
             self.report_to(neighbourhood.monitor.address)
 
-    def report_to(self, address: str) -> Contact:
-        self.runtime.report_to(monitor := Contact(address, self._monitor_key))
-        return monitor
+    def report_to(self, address: str) -> None:
+        self.runtime.report_to(Contact(address, self._monitor_key))
 
     async def run(self, flush: Callable[[], Awaitable[None]]) -> None:
         """Until it is stopped. A `crash` fault kills the process, once its events are out."""

@@ -14,6 +14,7 @@ from peergrad.agents.spec import AgentSpec
 from peergrad.agents.times import (
     CATCH_UP_S,
     FIRST_ROUND_S,
+    GRAIN_S,
     HEARTBEATS_IN_A_SILENCE,
     LONGEST_SILENCE_S,
     SHORTEST_PROBE_S,
@@ -74,9 +75,8 @@ class Pacing:
     def stepped(self, now: float, at_least_s: float) -> None:
         if self.interval_s or at_least_s:
             paced_s = self.interval_s * self._factor
-            interval_s = paced_s if paced_s > at_least_s else at_least_s
-            earliest = now - (interval_s if interval_s < CATCH_UP_S else CATCH_UP_S)
-            self.due = (self.due if self.due > earliest else earliest) + interval_s
+            interval_s = max(paced_s, at_least_s)
+            self.due = max(self.due, now - min(interval_s, CATCH_UP_S)) + interval_s
             self._dawdle_s = interval_s - paced_s
 
     def postpone(self, until: float) -> None:
@@ -115,10 +115,8 @@ class Timeouts:
     def measure(self, wait_s: float) -> None:
         """Take in how long a round waited for its neighbours."""
         self._waits += 1
-        typical = self.typical_wait_s
-        longest = 4 * typical + 0.001  # a deadline that ran out is no guide
-        clipped = wait_s if wait_s < longest else longest
-        self.typical_wait_s += (clipped - typical) / (self._waits if self._waits < 8 else 8)
+        clipped = min(wait_s, 4 * self.typical_wait_s + GRAIN_S)  # a missed deadline is no guide
+        self.typical_wait_s += (clipped - self.typical_wait_s) / min(self._waits, 8)
         # This settles on the lowest tenth of the waits: those in which nothing was lost.
         if wait_s > self._short_wait_s:
             self._short_wait_s *= 1.02

@@ -260,6 +260,7 @@ class FleetNode(Attendee):
             await self._saver.save_last()
             self._note_saved()
         if again:
+            service.runtime.close()
             return True
         if agent.state == "diverged":
             raise RunError(

@@ -4,9 +4,11 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import zmq
 
+from peergrad.agents.runtime import Receiver
 from peergrad.base.errors import InputError, RunError
 from peergrad.data.encoding.revising import Revision
 from peergrad.protocol.membership import MAX_MESSAGE_BYTES, Agreed, EncodingNote, Share, Start
@@ -41,9 +43,7 @@ class EncodingExchange:
         self.addresses: dict[int, str] = {}
         self.reached = False
 
-    def before(
-        self, receive: Callable[[Bytes, float, str | None], None]
-    ) -> Callable[[Bytes, float, str | None], None]:
+    def before(self, receive: Receiver) -> Receiver:
         """A receiver that takes out the notes, and passes on the rest."""
 
         def sort(data: Bytes, now: float, key: str | None = None) -> None:
@@ -104,8 +104,10 @@ class EncodingExchange:
             self._answer(node, Agreed(revision=self.revision.text))
 
     def _answer(self, node: int, agreed: Agreed | None) -> None:
-        lack = "" if self.agreed else self.lack
-        self.send(node, EncodingNote(self._node, self._address, self.run, False, [], agreed, lack))
+        self._tell(node, agreed=agreed, waiting="" if self.agreed else self.lack)
+
+    def _tell(self, node: int, asks: bool = False, **news: Any) -> None:
+        self.send(node, EncodingNote(self._node, self._address, self.run, asks, **news))
 
     async def answer(self, inbox: Socket, encrypted: bool) -> None:
         """Until the runtime takes the socket over. Hellos that come early are sent again."""
@@ -120,13 +122,10 @@ class EncodingExchange:
 
     def ask_all(self) -> None:
         for node in self._keys:
-            self.send(node, EncodingNote(self._node, self._address, self.run, True))
+            self._tell(node, asks=True)
 
     def pass_shares(self, parent: int) -> None:
-        self.send(
-            parent,
-            EncodingNote(self._node, self._address, self.run, False, [*self.shares.values()]),
-        )
+        self._tell(parent, shares=[*self.shares.values()])
 
     def hang_up(self) -> None:
         """An agent at work needs a link only to a neighbour that asks."""

@@ -7,7 +7,6 @@ import time
 from dataclasses import replace
 
 import numpy as np
-import zmq
 
 from peergrad.agents.history import Consumption, ProgressTotal
 from peergrad.agents.reporting import public_scores
@@ -16,10 +15,8 @@ from peergrad.agents.service import AgentService
 from peergrad.agents.spec import SampleSource
 from peergrad.base.process import HOST
 from peergrad.protocol.coordinator_client import CoordinatorClient
-from peergrad.protocol.membership import HEARTBEAT_S, MAX_MESSAGE_BYTES, AgentStatus
+from peergrad.protocol.membership import HEARTBEAT_S, AgentStatus
 from peergrad.protocol.messages import Contact, Notice, Progress, State
-from peergrad.protocol.packing import pack
-from peergrad.protocol.sockets import Socket
 
 UNCONFIRMED_S = 2.0  # of repeating the last status, with no coordinator to say that it has come
 LAST_STATUS_S = 60.0  # at most
@@ -32,7 +29,6 @@ class MonitorLink:
     ) -> None:
         self._service, self._client, self._progress = service, client, ProgressTotal(history)
         self._address, self._statuses = "", 0
-        self._socket: Socket | None = None
         self._told_at, self._promised_s = -math.inf, 0.0
 
     def begin(self, source: SampleSource, encoding: str | None) -> None:
@@ -43,45 +39,38 @@ class MonitorLink:
         """Whether it has moved."""
         if monitor is None or monitor.address == self._address:
             return False
-        if self._socket:
-            self._socket.close()
-        self._statuses = 0
-        self._address, contact = monitor.address, self._service.report_to(monitor.address)
-        self._socket = self._service.sockets.connect(zmq.PUB, contact, MAX_MESSAGE_BYTES)
+        self._address, self._statuses = monitor.address, 0
+        self._service.report_to(monitor.address)
         return True
 
     def hear(self, event: Event) -> None:
         if isinstance(event, Progress):
             self._progress.add(event)
         elif isinstance(event, Notice):
-            self._send(event)
+            self._service.runtime.tell_monitor(event)
 
     def tell_if_due(self) -> None:
         agent, now = self._service.agent, time.monotonic()
         gap_s = max(HEARTBEAT_S, min(self._promised_s, agent.pause_s))
-        if self._socket and now - self._told_at >= gap_s:
+        if self._address and now - self._told_at >= gap_s:
             self._told_at, self._promised_s = now, agent.pause_s
-            self._send(self._status(agent.state))
+            self._service.runtime.tell_monitor(self._status(agent.state))
 
     async def tell_last(self, state: State) -> None:
         """Until the monitor is known to have it, or there is no monitor."""
         status, began, again_s = self._status(state), time.monotonic(), 0.0
         progress = self._progress.completed(status.progress)
         status = replace(status, progress=progress, last=True, encoding=self._encoding)
-        while self._socket:
+        while self._address:
             reply, waited_s = self._client.fresh_reply, time.monotonic() - began
             if waited_s >= again_s:
-                self._send(status)
+                self._service.runtime.tell_monitor(status)
                 again_s = 2 * again_s + HEARTBEAT_S
             if waited_s > (LAST_STATUS_S if reply else UNCONFIRMED_S):
                 return
             await asyncio.sleep(HEARTBEAT_S / 10)
             if reply and not reply.account_wanted:
                 return
-
-    def _send(self, message: AgentStatus | Notice) -> None:
-        if self._socket:
-            self._socket.send(pack(message), zmq.NOBLOCK)
 
     def _status(self, state: State) -> AgentStatus:
         agent, reply = self._service.agent, self._client.reply

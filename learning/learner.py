@@ -114,8 +114,7 @@ class Learner:
         if self._beta:
             self._before, tick._momentum = self.node.w, self._beta * self.node._momentum
         self.algorithm.adapt(self.node, links, tick)
-        if self._narrow:
-            self._keep_narrow()
+        self._keep_narrow()
 
     def combine(self, inbox: Inbox, tick: Tick, count: int) -> None:
         """End an exchange. `count` is the step's place in the running average."""
@@ -125,8 +124,7 @@ class Learner:
         self.algorithm.combine(node, self.links, inbox, tick)
         if tick.exchange == self._last_exchange:
             self._end_step(node, inbox, tick, count)
-        if self._narrow:
-            self._keep_narrow()
+        self._keep_narrow()
 
     def _end_step(self, node: Node, inbox: Inbox, tick: Tick, count: int) -> None:
         if self._needs_prox and not tick._proxed:
