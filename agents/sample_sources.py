@@ -60,10 +60,17 @@ class SampleCounts:
     position: StreamPosition | None = None  # in its stream, after the last row that was learned
     drift: dict[str, int] = field(default_factory=dict)  # values that did not suit the encoding
     columns: dict[str, list[float]] = field(default_factory=dict)  # as `Screen` has seen each
+    gaps: dict[str, int] = field(default_factory=dict)  # the rows since a column's last value
+    screened: int = 0  # rows that were skipped for a bad reading
+    withheld: dict[str, list[str]] = field(default_factory=dict)  # categories too rare to tell
     widened: dict[str, list[float]] = field(default_factory=dict)  # see `Drift`
     encoding: str = ""  # that the weights are for, unless it follows from the roster's extensions
     alone: dict[str, Array] = field(default_factory=dict)  # the lone learner's state
     pace: RowPace = field(default_factory=RowPace)
+
+    @property
+    def totals(self) -> dict[str, int]:
+        return {"rows": self.rows, "skipped": self.skipped + self.screened, "clipped": self.clipped}
 
 
 def is_useless(scores: Mapping[str, float]) -> bool:
@@ -136,8 +143,7 @@ class RunningScores:
         counts = self._sample_counts
         if self._by_class is None:
             self._by_class = self._classes.scores() if self._classes else {}
-        totals = {"rows": counts.rows, "skipped": counts.skipped, "clipped": counts.clipped}
-        return counts.means | self._by_class | totals | counts.drift
+        return counts.means | self._by_class | counts.totals | counts.drift
 
 
 class Arrivals(Protocol):

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    bad_readings,
     costs,
     data_files,
     graph_files,
@@ -26,6 +27,7 @@ GROUPS = {
         *(costs.model, soak.soak),
         *(large_models.against_ddp, large_models.ten_million),
         graph_files.graph_files,
+        bad_readings.bad_readings,
         *(data_files.data_files, data_files.separators),
         *(serving.serving, serving.board, serving.idle),
     )

@@ -55,7 +55,8 @@ class OwnFile:
 
     def arrivals(self, screen: Screen, config: LearningConfig, counts: SampleCounts) -> Arrivals:
         rows, self._rows = replace(self.rows(), clean=False), None  # data.missing may have changed
-        counts.drift, reader = {}, LineEncoder(self._section, screen.encoding)
+        counts.drift, counts.screened = {}, 0  # each start counts the whole file
+        reader = LineEncoder(self._section, screen.encoding)
         good = reader.fitting(rows)
         if reader.unknown_classes and self._section.bad_rows != "skip":
             raise InputError(

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from peergrad.agents.idling import pause_after
 from peergrad.base.errors import InputError
 from peergrad.base.text import counted
-from peergrad.data.encoding import Encoding, sharing
+from peergrad.data.encoding import Encoding, OneHot, sharing
 from peergrad.data.encoding.fitting import fit
 from peergrad.data.encoding.merging import merge
 from peergrad.data.encoding.statistics import Statistics
@@ -169,6 +169,8 @@ class Agreement:
         encoding, lines = fit(self._section, self._task, pooled)
         for line in lines:
             log.info("agreed: %s", line)
+        if not self._trusts and pooled.rows and any(isinstance(p, OneHot) for p in encoding.parts):
+            log.info("agreed: %s", sharing.RARE_CATEGORIES)
         return encoding, pooled
 
 

@@ -6,8 +6,6 @@ scales, and the owner's extensions and settings. When any of those changes, it `
 
 import asyncio
 import logging
-import math
-import time
 import zlib
 from dataclasses import replace
 
@@ -18,7 +16,7 @@ from peergrad.agents.sample_sources import ScoredSource, StreamPosition
 from peergrad.agents.spec import AgentSpec, ReportSchedule
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.data.encoding import Encoding
+from peergrad.data.encoding import Encoding, OneHot
 from peergrad.data.encoding.extending import (
     Carry,
     extended,
@@ -32,6 +30,7 @@ from peergrad.data.encoding.screen import Screen
 from peergrad.data.encoding.statistics import Statistics
 from peergrad.data.own_data import OwnRows
 from peergrad.data.private import OwnStream
+from peergrad.data.reading.rows import keys_of
 from peergrad.fleet.agreement import Agreement
 from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.fleet.member import Member, private_config
@@ -48,7 +47,8 @@ from peergrad.scenario.tuning import ROW_KEYS, can_carry, tuned
 log = logging.getLogger("peergrad.agent")
 LOOK_S = 1.0  # between two looks at a stream, before the start
 TICK_S = 0.1
-FIRST_REPEAT_S, RAREST_REPEAT_S = 1.0, 300.0  # of a revision, for a neighbour that missed it
+FIRST_TICKS = (1, 5, 10, 20)  # a note is sent at each, since it is lost until its link is up
+REPEAT_TICKS = 3000  # for a neighbour that was cut off
 _WEIGHTS = ("node.w", "node._average")  # of a snapshot. The rest starts afresh from these
 
 
@@ -103,6 +103,12 @@ class OwnLearning:
         self._exchange, self._agreement = exchange, Agreement(exchange, self._member, self._own)
         self._agreed, self._pooled = await self._agreement.reach(start)
         self._guess = constant_guess(self._agreed, self._pooled)
+        own = (await asyncio.to_thread(self._own.statistics)).columns
+        counts = self._saved.sample_counts
+        if not self._member.scenario.privacy.trust_members and self._pooled.rows:
+            hot = [part.column for part in self._agreed.parts if isinstance(part, OneHot)]
+            first = {name: keys_of(list(own[name].tally or ())) for name in hot if name in own}
+            counts.withheld = first | counts.withheld
         if stored := self._saved.sample_counts.encoding:
             self.encoding = Encoding.from_json(stored)
         else:
@@ -124,21 +130,27 @@ class OwnLearning:
 
     @property
     def _wanted(self) -> object:
-        return len(self._extensions), self._exchange.revision, [*map(self._settings.get, ROW_KEYS)]
+        scales = self._exchange.revision.scales
+        return len(self._extensions), scales, [*map(self._settings.get, ROW_KEYS)]
 
     def is_outdated(self) -> bool:
         return self._wanted != self._prepared_for
 
     async def keep_up(self) -> None:
         """Revises the scales that its stream has outgrown, and passes each revision on."""
-        exchange, told_at, gap_s = self._exchange, -math.inf, FIRST_REPEAT_S
-        scenario = self._member.scenario
+        exchange, member, scenario = self._exchange, self._member, self._member.scenario
         scales = self._stream and scenario.data.standardize is not False and can_carry(scenario)
+        ticks, told = 0, exchange.revision
         while True:
-            if scales and self.screen and self.screen.drift.wanted and not self.is_outdated():
-                exchange.revise(exchange.revision.after(self.screen.drift.wanted))
-            if exchange.revision.number and time.monotonic() - told_at > gap_s:
-                told_at, gap_s = time.monotonic(), min(2 * gap_s, RAREST_REPEAT_S)
+            if scales and self.screen and not self.is_outdated():
+                drift, roster = self.screen.drift, member.rosters.latest
+                members = len(roster.members if roster else member.names)
+                wishes = (drift.wanted, drift.far, member.run_config.node, members)
+                exchange.revise(exchange.revision.after(*wishes))
+            ticks, told = ticks + 1 if told is exchange.revision else 1, exchange.revision
+            if ticks in FIRST_TICKS:  # it may have missed one while it was away
+                exchange.ask_all()
+            if told.number and ticks % REPEAT_TICKS in FIRST_TICKS:
                 exchange.tell_revision()
             await asyncio.sleep(TICK_S)
 
@@ -146,9 +158,9 @@ class OwnLearning:
         if self._lone and not self.is_outdated():
             self._lone.retune(self.config())
 
-    def config(self, encoding: Encoding | None = None) -> LearningConfig:
+    def config(self) -> LearningConfig:
         scenario, symmetric = self._scenario, self._member.run_config.symmetric
-        return private_config(scenario, encoding or self.encoding, symmetric, self._guess)
+        return private_config(scenario, self.encoding, symmetric, self._guess)
 
     async def prepare(self) -> tuple[AgentSpec, ScoredSource, Encoding]:
         """To start with, and again whenever it `is_outdated`."""
@@ -174,8 +186,8 @@ class OwnLearning:
                 f"A model of {config.model.size:,} weights is over the limit for private data, of "
                 f"{MAX_MESSAGE_BYTES >> 20} MiB a message. Leave columns out with data.drop."
             )
-        self.screen = Screen(encoding, statistics, counts)
-        arrivals = await asyncio.to_thread(self._own.arrivals, self.screen, config, counts)
+        self.screen = screen = Screen(encoding, statistics, counts, self.screen)
+        arrivals = await asyncio.to_thread(self._own.arrivals, screen, config, counts)
         if self._saved.snapshot and not counts.alone:  # a state that kept no lone learner
             w = self._saved.snapshot.state["node.w"]
             counts.alone = {"w": w, "estimate": self._saved.snapshot.state.get("node._average", w)}
@@ -226,10 +238,11 @@ class OwnLearning:
     def _initial(self) -> Array:
         """A file in algorithm.initial suits the encoding that the fleet began with."""
         scenario, run_config = self._member.scenario, self._member.run_config
-        nodes, model = len(run_config.names), self.config(self._agreed).model
         changed = self.encoding != self._agreed
         if changed and self._saved.snapshot:
             return np.array(self._saved.snapshot.state["node.w"])
+        first = private_config(scenario, self._agreed, run_config.symmetric, self._guess)
+        nodes, model = len(run_config.names), first.model
         initial = load_initial(scenario.algorithm.initial, nodes, model)
         w: Array = initial.estimates(scenario.seed, 0)[run_config.node % nodes]
         return Carry(self._agreed, self.encoding).estimate(model, w) if changed else w

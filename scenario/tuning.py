@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from peergrad.base.errors import InputError
@@ -40,6 +41,11 @@ def can_carry(scenario: Scenario) -> bool:
     return scenario.model.kind in _CARRIED_KINDS
 
 
+@cache
+def _warn_once(text: str) -> None:
+    log.warning("%s", text)
+
+
 def for_encoding(scenario: Scenario, encoding: Encoding) -> Scenario:
     """The owner's commands cannot see the classes, so what doesn't suit them must stop no agent."""
     model, names = scenario.model, encoding.label_names
@@ -53,7 +59,7 @@ def for_encoding(scenario: Scenario, encoding: Encoding) -> Scenario:
             known = keys_of([*names])
             suited = {name: own for name, own in weights.items() if keys_of(name)[0] in known}
         if suited != weights:
-            log.warning("model.class_weight does not suit the classes, and is taken as %s", suited)
+            _warn_once(f"model.class_weight does not suit the classes, and is taken as {suited}")
         model = model.model_copy(update={"class_weight": suited})
     return scenario.model_copy(update={"model": model})
 

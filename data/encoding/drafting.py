@@ -56,8 +56,8 @@ def draft_schema(section: DataSection, task: Task | None, rows: Rows) -> str:
         classes = [f"classes = {_toml([*counts])}  # add any that the sample lacks"]
     numeric = [part.column for part, _ in found.values() if isinstance(part, Number)]
     lines = [
-        f"# Drafted from {len(rows):,} rows. A value outside its range counts as missing, so widen",
-        "# each to all that its sensor can read. Add the categories that are yet to come.",
+        f"# Drafted from {len(rows):,} rows. A value far outside its range counts as missing, so",
+        "# widen each to all that its sensor can read. Add the categories that are yet to come.",
         *(f"# {printable(doubt)}" for doubt in doubts(rows, numeric)),
         "[data]",
         *(f"{key} = {_toml(value)}" for key, value in keys.items()),

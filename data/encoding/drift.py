@@ -15,11 +15,14 @@ from peergrad.data.encoding.parts import Number, OneHot, Ranged
 from peergrad.data.encoding.revising import Moments
 from peergrad.data.encoding.sharing import FEWEST_ROWS, PULLED_IN, coarse, pulled_in
 from peergrad.data.encoding.statistics import ColumnStatistics, Statistics
-from peergrad.data.reading.rows import Column, quoted, spelled
+from peergrad.data.reading.rows import Column, folded, quoted, spelled
 
 log = logging.getLogger("peergrad.agent")
 WINDOW = FEWEST_ROWS  # values of a column, that are judged together
-SHIFTED_DEVIATIONS = 6.0  # from the mean, for a window's values. One node's own level is nearer
+WIDE_DEVIATIONS = 6.0  # from the mean, in a window's root mean square: it needs a wider scale
+SHIFTED_DEVIATIONS = 10.0  # for half of a window: no heavy tail, nor one node's own level
+FAR_DEVIATIONS = 50.0  # so wide a scale would flatten the column for all the other nodes
+FEWEST_ODD = 4 * PULLED_IN  # values that differ from a constant, to give it a scale
 SHRUNK = 100.0  # times smaller than they were, for all of a window
 PATIENCE, PATIENCE_PER_WIDE = 10, 3  # windows on the earlier scale, until a column gets that back
 MOST_WARNINGS = 20
@@ -55,9 +58,17 @@ class Drift:
         }
         self._totals: Counter[tuple[str, str]] = Counter()
         self._warnings: dict[tuple[str, str], str] = {}
-        # These two are replaced, not changed, since other threads read them.
+        # These are replaced, not changed, since other threads read them.
         self.warnings: list[str] = []
         self.wanted: dict[str, Moments | None] = {}  # as `Revision.after` takes them
+        self.far = frozenset[str]()
+
+    def go_on_from(self, earlier: "Drift") -> None:
+        """For the columns that its encoding had the same."""
+        same = {n for n in self._scales if self._parts.get(n) == earlier._parts.get(n)}
+        self._scales |= {name: own for name, own in earlier._scales.items() if name in same}
+        self.wanted = {name: own for name, own in earlier.wanted.items() if name in same}
+        self.far = earlier.far & same
 
     def count_outside(self, columns: Mapping[str, Column]) -> None:
         for name, own in self._declared.items():
@@ -81,6 +92,9 @@ class Drift:
     def _findings(self, name: str, column: Column) -> Iterator[Finding]:
         if isinstance(part := self._parts.get(name), OneHot):
             new = np.flatnonzero((part.encode(column) < 0) & ~column.missing)
+            if len(new) and (withheld := self._counts.withheld.get(name)):
+                names, codes = column.take(new).categories()
+                new = new[~np.isin([*map(folded, names)], withheld)[codes]]
             if len(new):
                 word = quoted(column.text(int(new[-1])))
                 yield "unseen", len(new), f"has a new category, {word}, which is encoded as zeros"
@@ -97,7 +111,7 @@ class Drift:
             yield "varying", count, f"was always {scale.mean:.6g}, so its values are ignored"
         for window in scale.windows(numbers):
             self._review(name, scale, window)
-            if scale.deviation and (scale.is_too_fine(window) or scale.is_too_coarse(window)):
+            if scale.deviation and scale.has_shifted(window):
                 low, high = np.quantile(window, [0.1, 0.9])
                 was = f"{scale.mean:.4g} ± {scale.deviation:.3g}"
                 yield "shifted", WINDOW, f"has moved from {was} to about {low:.4g} to {high:.4g}"
@@ -105,13 +119,18 @@ class Drift:
     def _review(self, name: str, scale: "_Scale", window: Array) -> None:
         """The node that widened a scale takes that back, if its cause was a passing fault."""
         counts = self._counts
+        self.far = self.far | {name} if scale.is_far_from(window) else self.far - {name}
         if scale.is_too_fine(window):
             self.wanted = self.wanted | {name: scale.covering(window)}
             if scale.is_known:
                 counts.widened = counts.widened | {name: [scale.mean, 1, 0]}
+            return
+        if self.wanted.get(name):
+            self.wanted = {key: own for key, own in self.wanted.items() if key != name}
+            counts.widened = {key: own for key, own in counts.widened.items() if key != name}
         elif name in counts.widened and window[0] < window[-1]:
             level, wide, narrow = counts.widened[name]
-            if SHIFTED_DEVIATIONS * _distance(window, level) < scale.deviation:
+            if WIDE_DEVIATIONS * _distance(window, level) < scale.deviation:
                 narrow += 1
             else:
                 wide, narrow = wide + 1, 0
@@ -160,22 +179,26 @@ class _Scale:
         held = np.concatenate([self._held, numbers])
         while len(held) >= WINDOW:
             window, held = held[:WINDOW], held[WINDOW:]
-            yield pulled_in(window)
             odd = window[window != self.mean]
-            if not self.deviation and len(odd) <= 2 * PULLED_IN:  # rare values add up
+            if not self.deviation and 0 < len(odd) < FEWEST_ODD:  # rare values add up
                 held = np.concatenate([odd, held])
+            else:
+                yield pulled_in(window)
         self._held = held.copy()
 
     def is_too_fine(self, window: Array) -> bool:
-        return (
-            not self.is_known or _distance(window, self.mean) > SHIFTED_DEVIATIONS * self.deviation
-        )
+        return not self.is_known or _distance(window, self.mean) > WIDE_DEVIATIONS * self.deviation
 
-    def is_too_coarse(self, window: Array) -> bool:
+    def is_far_from(self, window: Array) -> bool:
+        distance = np.quantile(np.abs(window - self.mean), 0.95)
+        return bool(0 < FAR_DEVIATIONS * self.deviation < distance)
+
+    def has_shifted(self, window: Array) -> bool:
         """An idle sensor repeats itself, and one node's values may always have been small."""
         small = SHRUNK * np.abs(window).max() < np.hypot(self.mean, self.deviation)
         self._was_usual |= not small
-        return bool(small and self._was_usual and 2 * len(np.unique(window)) > WINDOW)
+        far = np.median(np.abs(window - self.mean)) > SHIFTED_DEVIATIONS * self.deviation
+        return bool(far or (small and self._was_usual and 2 * len(np.unique(window)) > WINDOW))
 
     def covering(self, window: Array) -> Moments:
         """For as many values on the old scale as on the window's, since the old may return."""

@@ -23,6 +23,7 @@ from peergrad.data.section import DataSection, DeclaredColumn, Schema
 from peergrad.learning.model import LinearModel, Model, Samples
 from peergrad.learning.neural import Mlp
 
+MOST_WIDENED = 20.0  # times. What a weight learned on a scale so much finer is mostly noise
 NEW_CLASS_BIAS = -3.0  # against the mean of the others' scores
 _SCHEMA: TypeAdapter[dict[str, DeclaredColumn]] = TypeAdapter(Schema)
 
@@ -155,7 +156,7 @@ class Carry:
     """From one of a fleet's encodings to a later one.
 
     The old feature `old[k]` equals `scale[k]` times the new feature `new[k]`, plus `shift[k]`.
-    The other old features are always zero, or have been dropped.
+    The other old features are always zero, have been dropped, or start afresh.
     """
 
     def __init__(self, before: Encoding, after: Encoding) -> None:
@@ -172,6 +173,8 @@ class Carry:
                 if not (old.factor and new and new.factor):
                     continue
                 scale = old.factor / new.factor
+                if scale > MOST_WIDENED and new.low is None:  # nobody has vouched for the weight
+                    continue
                 shift = (new.centre - old.centre) * old.factor * after.intercept
             if key in places:
                 found.append((place, places[key], scale, shift))

@@ -10,7 +10,7 @@ import numpy as np
 from peergrad.base.errors import InputError
 from peergrad.base.notes import Note, note, warning
 from peergrad.base.text import counted
-from peergrad.data.encoding import Encoding, Reading
+from peergrad.data.encoding import Encoding, Label, Reading
 from peergrad.data.encoding.labels import Finder, fit_label, grouped
 from peergrad.data.encoding.parts import Images, Number, OneHot, Part, Ranged, Sparse, Time
 from peergrad.data.encoding.schema import declared_part, declared_statistics, usual_square
@@ -21,7 +21,7 @@ from peergrad.data.encoding.statistics import (
     Statistics,
     TimeStatistics,
 )
-from peergrad.data.limits import MAX_FEATURES
+from peergrad.data.limits import MAX_FEATURES, MAX_MAGNITUDE
 from peergrad.data.reading import times
 from peergrad.data.reading.cells import SKIP
 from peergrad.data.reading.rows import Column, Rows, folded, keys_of, listed, quoted
@@ -374,9 +374,14 @@ def constant_guess(encoding: Encoding, statistics: Statistics) -> float:
     return counts.most_common(1)[0][0] if counts else -float(encoding.task == "binary")
 
 
-def usual_moments(declared: Ranged, column: ColumnStatistics | None) -> tuple[float, float]:
-    """A centre and a deviation. Nothing in a declared range is wild."""
-    if declared.low is not None and declared.high is not None:
-        return (declared.low + declared.high) / 2, (declared.high - declared.low) / 2
-    column = column or ColumnStatistics()
-    return column.mean, column.deviation or abs(column.mean) or 1.0
+def usual_moments(part: Ranged, column: ColumnStatistics | None) -> tuple[float, float]:
+    """A centre and a deviation, by which to tell wild values. Nothing in a declared range is."""
+    if part.low is not None and part.high is not None:
+        return (part.low + part.high) / 2, (part.high - part.low) / 2
+    if column:
+        return column.mean, column.deviation or abs(column.mean) or 1.0
+    if isinstance(part, Label):
+        return part.mean, part.deviation or 1.0
+    if isinstance(part, Number) and (part.centre, part.factor) != (0, 1):
+        return part.centre, 1 / part.factor
+    return 0.0, MAX_MAGNITUDE  # an encoding that does not standardise keeps no scale

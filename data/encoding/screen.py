@@ -1,12 +1,12 @@
 """Keeps a sensor's bad readings out of what an agent learns from its own rows.
 
 A reading is bad if it is wild, or comes from a sensor that is stuck. A bad feature counts as
-missing. A row is not learned if its label is bad, or if it has no feature left.
+missing, and so does one on a new level that is too far for the encoding's scale. A row is not
+learned if its label is bad, or if it has no feature left.
 """
 
 import logging
-import math
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,103 +15,72 @@ import numpy as np
 from peergrad.agents.sample_sources import SampleCounts
 from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.drift import ADVICE, Drift
+from peergrad.data.encoding.drift import ADVICE, FAR_DEVIATIONS, Drift
 from peergrad.data.encoding.encoder import empty_rows, features_of, match_columns
 from peergrad.data.encoding.fitting import usual_moments, whole_row_clipper
+from peergrad.data.encoding.missing import RARE
 from peergrad.data.encoding.parts import Number, Ranged
+from peergrad.data.encoding.sensors import GapFiller, StuckSensors, run_lengths
 from peergrad.data.encoding.statistics import Statistics
 from peergrad.data.limits import MAX_CATEGORIES
-from peergrad.data.reading.rows import Column, Rows, quoted, spelled
+from peergrad.data.reading.rows import Column, Rows, folded, quoted, spelled
 from peergrad.learning.clipping import ROWS_AT_ONCE, USUAL_DEVIATIONS, Clipper
 from peergrad.learning.samples import Table
 
 log = logging.getLogger("peergrad.agent")
-FEWEST_VALUES = 100  # of a column, before anything is known of how it repeats
-SHORTEST_STUCK = 8  # equal values in a row
-BY_CHANCE = math.log(1e-9)  # a run less likely than this is no accident
-RESTING_RUN, MOST_RESTING = 4, 100  # a value that has lasted so long is one that it rests at
-LASTING_ROWS = 100  # of a stuck sensor or an empty column, until that is a problem
+LASTING_ROWS = 100  # of a stuck sensor or a useless column, until that is a problem
 RECENT_ROWS, FEWEST_SKIPPED, MOST_SKIPPED_SHARE = 500, 20, 0.1
 FEWEST_OF_CLASS = 3  # rows with one unknown label: fewer may be mistyped
 MOST_PROBLEMS = 20  # of each kind
-
-
-def _run_lengths(continues: Mask, before: Array) -> Array:
-    """For each cell, how many rows up to it continue without a break. `before` led up to them."""
-    rows = np.arange(len(continues))[:, None]
-    broken_at = np.maximum.accumulate(np.where(continues, -1, rows), axis=0)
-    return np.where(broken_at < 0, before + rows + 1, rows - broken_at)
-
-
-class StuckSensors:
-    """A sensor is stuck once it has repeated a value for far longer than its own past explains.
-
-    Zero never is, nor a value that it has rested at before, such as its lowest reading.
-    """
-
-    def __init__(self, history: Array) -> None:
-        """For each column: its values, its repeats, its longest run, its last value and run."""
-        self.history = history
-        self._resting: defaultdict[int, set[float]] = defaultdict(set)
-
-    def find(self, numbers: Array) -> Mask:
-        values, repeats, longest, last, run = self.history.T
-        earlier = np.vstack([last, numbers[:-1]])
-        runs = _run_lengths(same := numbers == earlier, run)
-        chance = np.log((repeats + 1) / (values + 2))
-        limit = np.maximum(np.maximum(BY_CHANCE / chance, 3 * longest), SHORTEST_STUCK)
-        limit[values < FEWEST_VALUES] = np.inf
-        stuck: Mask = (runs >= limit) & (numbers != 0)
-        for column in np.flatnonzero(stuck.any(axis=0)):
-            stuck[:, column] &= ~np.isin(numbers[:, column], [*self._resting[int(column)]])
-        ended = np.where(same, 0, np.vstack([run, runs[:-1]]))
-        ended[(ended >= limit) | (earlier == 0)] = 0
-        for row, column in zip(*np.nonzero(ended >= RESTING_RUN), strict=True):
-            if len(resting := self._resting[int(column)]) < MOST_RESTING:
-                resting.add(float(earlier[row, column]))
-        counted = ~np.isnan(numbers) & ~stuck & (numbers != 0)
-        self.history = np.column_stack(
-            [
-                values + counted.sum(axis=0),
-                repeats + (same & counted).sum(axis=0),
-                np.maximum(longest, ended.max(axis=0)),
-                numbers[-1],
-                runs[-1],
-            ]
-        )
-        return stuck
+_FRESH = ((np.inf, -np.inf, 0), StuckSensors.FRESH, GapFiller.FRESH)  # first: range, least value
 
 
 class Screen:
     """One thread gives it rows. Any thread may read `problems` and `warnings`, and ask `wild`."""
 
-    def __init__(self, encoding: Encoding, statistics: Statistics, counts: SampleCounts) -> None:
-        """What it has seen of each column is kept in `counts`, and so outlasts it."""
+    def __init__(
+        self,
+        encoding: Encoding,
+        statistics: Statistics,
+        counts: SampleCounts,
+        earlier: "Screen | None" = None,
+    ) -> None:
+        """What it has seen of each column is kept in `counts`, and so outlasts a restart."""
         self.encoding, self._counts = encoding, counts
         self.drift = Drift(encoding, statistics, counts)
         numbers = [part for part in encoding.parts if isinstance(part, Number) and part.factor]
         measured: dict[str, Ranged] = {part.column: part for part in numbers if not encoding.tokens}
+        self._features = len(measured)
         if encoding.task == "regression":
             measured[encoding.label.column] = encoding.label
         self._measured, self._names = measured, [*measured]
         moments = [usual_moments(own, statistics.columns.get(n)) for n, own in measured.items()]
-        means, deviations = np.reshape(moments, (-1, 2)).T
-        self._clipper = Clipper(means, USUAL_DEVIATIONS * deviations, self._describe)
+        self._means, self._deviations = np.reshape(moments, (-1, 2)).T
+        self._clipper = Clipper(self._means, USUAL_DEVIATIONS * self._deviations, self._describe)
         self._whole_rows = whole_row_clipper(encoding, statistics)
-        fresh = [np.inf, -np.inf, 0, 0, 0, np.nan, 0]
+
+        fresh = np.concatenate(_FRESH).tolist()
         kept = np.reshape([counts.columns.get(name, fresh) for name in measured], (-1, len(fresh)))
-        self._clipper.widen(kept[:, 0], kept[:, 1])
-        self._stuck, self._are_stuck = StuckSensors(kept[:, 2:]), np.zeros(len(kept), np.bool_)
+        ranges, stuck, gaps = np.hsplit(kept, np.cumsum([*map(len, _FRESH[:-1])]))
+        low, high, self._least = ranges.T
+        self._clipper.widen(low, high)
+        reading = encoding.reading
+        self._coded = np.array([reading.finds_codes and n not in reading.exact for n in measured])
+        self._stuck, self._filler = StuckSensors(stuck), GapFiller(gaps)
         first = statistics.columns
         self._expected = [
             part.column
             for part in encoding.parts
             if part.column not in first or 2 * first[part.column].missing <= statistics.rows
         ]
-        self._gaps = np.zeros(len(self._expected))
-        self._recent: deque[bool] = deque(maxlen=RECENT_ROWS)  # whether each row was skipped
-        self._last_skip, self._classes = "", Counter[str]()
-        self.problems: list[str] = []  # that hold now
+        self._far: set[str] = earlier._far if earlier else set()
+        self._recent: deque[bool] = deque(earlier._recent if earlier else (), RECENT_ROWS)
+        self._last_skip: str = earlier._last_skip if earlier else ""
+        self._classes: Counter[str] = earlier._classes if earlier else Counter()
+        self.problems: list[str] = earlier.problems if earlier else []  # that hold now
+        if earlier:
+            self.drift.go_on_from(earlier.drift)
+        self.note_rows(0, 0, "")
 
     def _describe(self, place: int) -> str:
         return f"column {quoted(self._names[place])}"
@@ -129,51 +98,78 @@ class Screen:
         found = {}
         for place, (name, ranged) in enumerate(self._measured.items()):
             if name in columns:
-                numbers = columns[name].numbers
-                far = np.isnan(ranged.in_range(numbers)) & ~np.isnan(numbers)
-                found[name] = far | self._clipper.are_wild(numbers, np.full(len(numbers), place))
+                numbers, places = columns[name].numbers, np.full(len(columns[name]), place)
+                outside = np.isnan(ranged.in_range(numbers)) & ~np.isnan(numbers)
+                far = self._are_far(numbers, places) | self._are_codes(numbers, places)
+                found[name] = outside | far | self._clipper.are_wild(numbers, places)
         return found
+
+    def _are_far(self, numbers: Array, places: Ints) -> Mask:
+        """Such a feature would undo all the other weights."""
+        reach = FAR_DEVIATIONS * self._deviations[places]
+        return np.logical_and(abs(numbers - self._means[places]) > reach, places < self._features)
+
+    def _are_codes(self, numbers: Array, places: Ints) -> Mask:
+        """However wide its scale, a column that was never half so low has no real -999."""
+        low = np.isin(numbers, RARE) & (numbers < 2 * self._least[places])
+        return np.logical_and(low, self._coded[places])
 
     def table(self, rows: Rows) -> tuple[Table, Ints]:
         """What is to be learned of labelled rows, and which of the rows those are."""
         encoding, columns = self.encoding, match_columns(self.encoding, rows)
         self.drift.count_outside(columns)
+        believed, filled = {}, {}
         if self._names:
             numbers = [own.in_range(columns[name].numbers) for name, own in self._measured.items()]
-            blocks = np.split(
-                np.column_stack(numbers), range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE)
-            )
-            good = np.concatenate([*map(self._without_bad, blocks)])
-            for name, values in zip(self._names, good.T, strict=True):
-                columns[name] = replace(columns[name], numbers=values)
-        self.drift.observe(columns)
-        if self._expected:
-            missing = np.column_stack([columns[name].missing for name in self._expected])
-            self._gaps = _run_lengths(missing, self._gaps)[-1]
+            cuts = range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE)
+            blocks = np.split(np.column_stack(numbers), cuts)
+            found = np.concatenate([*map(self._sifted, blocks)], axis=1)
+            for name, (good, usable, whole) in zip(
+                self._names, found.transpose(2, 0, 1), strict=True
+            ):
+                believed[name], filled[name] = Column(good), Column(whole)
+                columns[name] = replace(columns[name], numbers=usable)
+        self.drift.observe(columns | believed)
+        self._count_gaps(columns)
         targets = encoding.label.encode(columns[encoding.label.column])[0]
         kept = np.flatnonzero(~np.isnan(targets) & ~empty_rows(encoding, columns))
-        table = Table(features_of(encoding, rows, columns, []), targets)
+        table = Table(features_of(encoding, rows, columns | filled, []), targets)
         if len(kept) < len(rows):
             table = table.subset(kept)
+            self._counts.screened += len(rows) - len(kept)
         if self._whole_rows:
             self._whole_rows.clip(table.features, None)
         self.note_rows(len(kept), len(rows) - len(kept), "its label or all its features are bad")
         return table, kept
 
-    def _without_bad(self, numbers: Array) -> Array:
-        stuck = self._stuck.find(numbers)
-        self._are_stuck = stuck[-1]
-        self.drift.count_stuck(self._names, stuck.sum(axis=0))
-        known = np.nonzero(~np.isnan(numbers) & ~stuck)
-        bad = stuck.copy()
+    def _sifted(self, numbers: Array) -> Array:
+        """Three times: without the bad readings, also without the far ones, and then filled."""
+        places = np.arange(len(self._names))
+        plain = np.where(np.isin(numbers, RARE), np.nan, numbers)
+        self._least = np.fmin(self._least, np.fmin.reduce(plain))
+        numbers = np.where(self._are_codes(numbers, places), np.nan, numbers)
+        bad = (runs := self._stuck.find(numbers)) > 0
+        self.drift.count_stuck(self._names, (runs >= LASTING_ROWS).sum(axis=0))
+        known = np.nonzero(~np.isnan(numbers) & ~bad)
         bad[known] = self._clipper.sift(numbers[known], known[1])
-        kept = np.column_stack([self._clipper.low, self._clipper.high, self._stuck.history])
+        good = np.where(bad, np.nan, numbers)
+        far = self._are_far(good, places)
+        self._far = {self._names[place] for place in np.flatnonzero(far[-1])}
+        filled = self._filler.filled(usable := np.where(far, np.nan, good))
+        ranges = (self._clipper.low, self._clipper.high, self._least)
+        kept = np.column_stack([*ranges, self._stuck.history, self._filler.history])
         self._counts.columns = dict(zip(self._names, kept.tolist(), strict=True))
-        return np.where(bad, np.nan, numbers)
+        return np.stack([good, usable, filled])
+
+    def _count_gaps(self, columns: Mapping[str, Column]) -> None:
+        if names := self._expected:
+            before = np.array([self._counts.gaps.get(name, 0) for name in names])
+            gaps = run_lengths(np.column_stack([columns[name].missing for name in names]), before)
+            self._counts.gaps = {n: int(gap) for n, gap in zip(names, gaps[-1], strict=True) if gap}
 
     def note_classes(self, unknown: Sequence[str]) -> None:
         """The labels of rows that were skipped for them."""
-        self._classes.update(unknown)
+        self._classes = self._classes + Counter(unknown)
         if len(self._classes) > MAX_CATEGORIES:
             self._classes = Counter(dict(self._classes.most_common(MOST_PROBLEMS)))
 
@@ -194,17 +190,17 @@ class Screen:
         self.problems = problems
 
     def _lasting_problems(self) -> list[str]:
-        *_, last, run = self._stuck.history.T
-        places = np.flatnonzero(self._are_stuck & (run >= LASTING_ROWS - 1))[:MOST_PROBLEMS]
-        stuck = {self._names[place]: spelled(last[place]) for place in places}
-        places = np.flatnonzero(self._gaps >= LASTING_ROWS)[:MOST_PROBLEMS]
-        lost = [name for place in places if (name := self._expected[place]) not in stuck]
-        classes = [name for name, count in self._classes.items() if count >= FEWEST_OF_CLASS]
-        return [
-            *(
-                f"Rows of the class {quoted(name)} are skipped, as the encoding lacks it. {ADVICE}"
-                for name in classes[:MOST_PROBLEMS]
-            ),
-            *(f"Column {quoted(name)} is stuck at {value}." for name, value in stuck.items()),
-            *(f"Column {quoted(name)} has had no value for {LASTING_ROWS} rows." for name in lost),
+        gaps, known = self._counts.gaps, self.encoding.label.targets
+        lost = [name for name in self._expected if gaps.get(name, 0) >= LASTING_ROWS]
+        columns = dict.fromkeys(lost, f"has had no value for {LASTING_ROWS} rows.")
+        far = f"has moved far from the encoding's scale, and counts as missing. {ADVICE}"
+        columns |= dict.fromkeys(self._far.intersection(lost), far)
+        for place, value in self._stuck.stuck_for(LASTING_ROWS - 1).items():
+            columns[self._names[place]] = f"is stuck at {spelled(value)}."
+        classes = [
+            f"Rows of the class {quoted(name)} are skipped, as the encoding lacks it. {ADVICE}"
+            for name, count in self._classes.items()
+            if count >= FEWEST_OF_CLASS and folded(name) not in known
         ]
+        told = [f"Column {quoted(name)} {what}" for name, what in columns.items()]
+        return classes[:MOST_PROBLEMS] + told[:MOST_PROBLEMS]

@@ -43,6 +43,10 @@ ADVICE = (
     "of its rows hold. Declare data.classes, or data.schema, which `peergrad data FILE --schema` "
     "drafts. If the members may learn of each other's rows, set privacy.trust_members = true."
 )
+RARE_CATEGORIES = (
+    f"A category that no node has in about {FEWEST_NAMED} rows is not named, and is encoded as "
+    "zeros (data.schema can list it)"
+)
 #: Classes that are no secret by their names. Where only one of a pair is told, the other is meant.
 _PAIRS = {"0": "1", "-1": "1", "no": "yes", "yes": "no", "false": "true", "true": "false"}
 

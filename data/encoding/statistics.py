@@ -33,6 +33,7 @@ FEWEST_COUNTED = 10  # rows, to tell a counter from chance
 NEVER = 1e18  # seconds: the first of no times
 
 _ELAPSED = re.compile(r"(elapsed |up)?time(stamp)?( (s|ms|us))?|elapsed|ts|millis|seq(uence)?")
+_ROW_NUMBER = re.compile(r"no|nr|index|unnamed 0|(row|record|entry)( (no|number|id))?")
 
 Tally = Annotated[dict[Name, Annotated[Count, Field(gt=0)]], Field(max_length=MAX_CATEGORIES)]
 
@@ -247,6 +248,8 @@ def _counts_rows(name: str, numbers: Array) -> bool:
         return True
     if (numbers % 1).any():
         return False
+    if _ROW_NUMBER.fullmatch(times.name_words(name)) and (abs(np.diff(numbers)) <= 1).mean() > 0.9:
+        return True  # it starts anew with each site's rows
     if (steps > 0).all():
         return bool((steps == 1).mean() > 0.3)
     steps = np.diff(np.sort(numbers))

@@ -220,3 +220,76 @@ def test_a_pipe_that_starts_over_is_passed_over(tmp_path, before, after, passed_
     assert [line for chunk in chunks for line in chunk.lines] == after[first:]
     assert (chunks[0].start.offset, chunks[0].start.rows) == (first, rows)
     assert saved.offset > 0
+
+
+def read_all(path, saved=None):
+    reader = Reader(path, saved)
+    for _ in range(3):
+        ids = reader.catch_up()
+    reader.stop()
+    return ids, reader.position
+
+
+@pytest.mark.parametrize("kind", ["folder", "damaged zip", "dead link"])
+def test_an_old_file_that_cannot_be_opened_is_passed_over(kind, tmp_path, caplog):
+    log, old = Log(tmp_path), tmp_path / "rows.csv.2"
+    log.write(2)
+    log.rotate("rename")
+    log.write(2)
+    if kind == "folder":
+        (old / "inside").mkdir(parents=True)
+    elif kind == "dead link":
+        old.symlink_to(old)
+    else:
+        old.write_bytes(b"PK\x03\x04 cut short")
+    assert read_all(log.path)[0] == [0, 1, 2, 3]
+    assert ("rows.csv.2 is passed over" in caplog.text) == (kind != "dead link")
+
+
+@pytest.mark.parametrize("count", [3, 20_000])
+def test_copies_that_leave_the_log_as_it_is_repeat_no_row(count, tmp_path):
+    log = Log(tmp_path)
+    for name in ("rows.csv.9", "rows.csv.8"):
+        log.write(count)
+        log.append(log.path.read_text()[:-2], tmp_path / name)  # cut in the middle of a row
+    log.write(count)
+    ids, saved = read_all(log.path)
+    assert ids == [*range(3 * count)]
+    log.append(log.path.read_text(), tmp_path / "rows.csv.7")
+    log.write(2)
+    log.rotate("rename")
+    log.write(2)
+    assert ids + read_all(log.path, saved)[0] == [*range(log.rows)]
+
+
+def test_an_idle_machines_files_are_alike_but_no_copies(tmp_path):
+    log = Log(tmp_path)
+    for _ in range(3):
+        log.append("7,1\n" * 5)
+        log.rotate("rename")
+    log.append("7,1\n" * 5)
+    assert len(read_all(log.path)[0]) == 20
+
+
+def test_a_clock_that_steps_back_skips_no_file(tmp_path):
+    log = Log(tmp_path)
+    log._clock = 1000
+    for _ in range(2):
+        log.rotate("gzip")
+        log.write(2)
+    ids, saved = read_all(log.path)
+    for step in (0, -900, 0):
+        log.rotate("rename")
+        log._clock += step
+        log.write(2)
+    assert sorted(ids + read_all(log.path, saved)[0]) == [*range(log.rows)]
+
+
+def test_a_folder_that_is_mounted_late_is_waited_for(tmp_path, caplog):
+    reader = Reader(tmp_path / "late/rows.csv")
+    assert reader.catch_up() == []
+    assert caplog.text.count("waiting for the folder") == 1
+    (tmp_path / "late").mkdir()
+    Log(tmp_path / "late").write(2)
+    assert reader.catch_up() == [0, 1]
+    reader.stop()
