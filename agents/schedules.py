@@ -229,7 +229,6 @@ class AsyncSchedule(Schedule):
         # A liar could gossip any count. The clock then follows the neighbours' agreed round.
         self._gossips = not spec.config.algorithm.tolerated_liars
         self._agreed = self._sum = 0
-        self._ones = np.ones(entries, np.int64)
 
     def catch_up(self, furthest: int) -> bool:
         if not self._gossips:
@@ -243,7 +242,7 @@ class AsyncSchedule(Schedule):
     def _total(self) -> int:
         """The steps of all nodes, as far as is known."""
         if self._gossips:
-            return int(self.step_counts.dot(self._ones))
+            return sum(self.step_counts.tolist())
         return max(self._agreed, self._steps) * len(self.step_counts)
 
     def step(self, peers: list[Peer], now: float) -> bool:

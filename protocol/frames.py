@@ -33,7 +33,7 @@ _PHASES = get_args(Phase)
 _WORD = struct.Struct("<I")
 _PREFIX = struct.Struct("<II")  # checksum of the rest, length of the header
 _ESTIMATE, _HELLO = 0, 1
-_FLOAT64 = np.dtype("<f8")
+_FLOAT64, _INT64, _UINT64 = np.dtype("<f8"), np.dtype("<i8"), np.dtype("<u8")
 _FOLDED_WORDS = 1021  # a prime, so that whole pages that swap places change the sums
 _WIDER_FROM, _WIDTHS = np.array([2**7, 2**8, 2**16, 2**32]), np.array([0, 1, 2, 4, 8])  # in msgpack
 _PADDING = [bytes(-length % 8) for length in range(8)]
@@ -195,9 +195,9 @@ class Codec:
 
             offset, step_counts = 8 + length + -length % 8, None
             if self._step_counts:
-                step_counts = np.frombuffer(data, "<i8", self._step_counts, offset)
+                step_counts = np.frombuffer(data, _INT64, self._step_counts, offset)
                 offset += step_counts.nbytes
-                unsigned = step_counts.view("<u8")  # `max` takes five times as long as `argmax`
+                unsigned = step_counts.view(_UINT64)  # `max` takes five times as long as `argmax`
                 if unsigned.item(unsigned.argmax()) > MAX_COUNT // self._step_counts:
                     raise ValueError("a count out of range")
 
