@@ -108,7 +108,7 @@ class Mlp(NeuralModel):
 
 
 @record("TorchLayout")
-class Layout:
+class TorchLayout:
     """How a torch module is called and flattened. It is found once, so all processes agree."""
 
     shape: tuple[int, ...]  # of one sample, as the module takes it

@@ -15,19 +15,19 @@ import torch
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.learning.neural import Layout
+from peergrad.learning.neural import TorchLayout
 from peergrad.learning.torch_module import FlatModule
 
 WILD_SCALE = 3.0  # of weights that no constraint leaves alone, and that give logits far from [0, 1]
 WILD_DRAWS = 10
 MUCH_LATER = 10**6  # passes
 
-Flatten = Callable[[Layout], FlatModule]
+Flatten = Callable[[TorchLayout], FlatModule]
 
 
 def find_layout(
     flatten: Flatten, stored: tuple[int, ...], tokens: bool, rows: Array, wants_logits: bool
-) -> Layout:
+) -> TorchLayout:
     """`stored` is the shape of one of the flat `rows`."""
     flat = _in_fitting_shape(flatten, stored, tokens, rows[:3])
     module, title = flat.module, flat.code.title
@@ -55,7 +55,7 @@ def find_layout(
     )
 
 
-def layout_in_first_models(flatten: Flatten, stored: tuple[int, ...], rows: Array) -> Layout:
+def layout_in_first_models(flatten: Flatten, stored: tuple[int, ...], rows: Array) -> TorchLayout:
     """Version 0.1.0 saved no layout, and trained the layers in eval mode too."""
     flat = _in_fitting_shape(flatten, stored, False, rows[:3])
     flat.module.train()
@@ -76,7 +76,7 @@ def _in_fitting_shape(
     failures: list[Exception] = []
     for shape in dict.fromkeys([as_image, stored, (math.prod(stored),)]):
         try:
-            flat = flatten(Layout(shape, channels_last and not failures, tokens))
+            flat = flatten(TorchLayout(shape, channels_last and not failures, tokens))
             _check_outputs(flat, flat.tensor(rows))
             return flat
         except Exception as error:

@@ -12,7 +12,7 @@ from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
 from peergrad.base.records import record
 from peergrad.learning.model import Model, Samples
-from peergrad.learning.neural import Layout, OneAtATime, stand_in_rows
+from peergrad.learning.neural import OneAtATime, TorchLayout, stand_in_rows
 
 if TYPE_CHECKING:
     from peergrad.learning.torch_module import FlatModule
@@ -28,7 +28,7 @@ class TorchModel(OneAtATime):
     device: str = "auto"
     round: float = 0.0  # see `at`
     buffer_gain: float = 1.0  # see `for_step`
-    layout: Layout | None = None  # see `tried_on`
+    layout: TorchLayout | None = None  # see `tried_on`
 
     def tried_on(self, inputs: Array, tokens: bool = False) -> Self:
         """With the layout that these rows show. Refuses what plain PyTorch would run otherwise."""
@@ -43,7 +43,7 @@ class TorchModel(OneAtATime):
     def _stored_shape(self) -> tuple[int, ...]:
         return self.shape or (self.inputs,)
 
-    def _flatten(self, layout: Layout, dtype: str = "float32") -> "FlatModule":
+    def _flatten(self, layout: TorchLayout, dtype: str = "float32") -> "FlatModule":
         return _new_flat_module(self.code, self.outputs, layout, self.device, dtype)
 
     @cached_property
@@ -52,7 +52,7 @@ class TorchModel(OneAtATime):
             self.code, self.outputs, self.layout or self._first_layout(), self.device
         )
 
-    def _first_layout(self) -> Layout:
+    def _first_layout(self) -> TorchLayout:
         """The migration of a model that was stored with none."""
         from peergrad.learning.torch_layout import layout_in_first_models
 

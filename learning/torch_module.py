@@ -21,7 +21,7 @@ import torch
 
 from peergrad.base.arrays import Array
 from peergrad.base.errors import InputError
-from peergrad.learning.neural import Layout, stand_in_rows
+from peergrad.learning.neural import TorchLayout, stand_in_rows
 from peergrad.learning.plugins import Plugin
 
 ROWS_AT_ONCE = 256  # in scoring: a convolution's activations are far larger than its rows
@@ -32,7 +32,7 @@ _LOCK = threading.RLock()  # threads share a module, and the random generators
 
 class FlatModule:
     def __init__(
-        self, code: Plugin, outputs: int, layout: Layout, device: str, dtype: str = "float32"
+        self, code: Plugin, outputs: int, layout: TorchLayout, device: str, dtype: str = "float32"
     ) -> None:
         self.code, self.outputs, self.layout, self._dtype = code, outputs, layout, dtype
         if device == "cuda" and not torch.cuda.is_available():

@@ -22,7 +22,7 @@ from peergrad.data.predicting import Predictions, predict_rows
 from peergrad.graphs.network import Name, node_number
 from peergrad.learning.losses import Task
 from peergrad.learning.model import LinearModel, Model
-from peergrad.learning.neural import Layout, Mlp
+from peergrad.learning.neural import Mlp, TorchLayout
 from peergrad.learning.plugins import Plugin
 from peergrad.learning.torch_model import TorchModel, state_dict
 from peergrad.learning.user_model import PluginModel
@@ -43,7 +43,7 @@ class _Neural(BaseModel):
     scale: float = 1.0
     shape: _Widths = ()
     attribute: str = ""  # in model.py
-    layout: Layout | None = None
+    layout: TorchLayout | None = None
 
 
 class _Description(BaseModel):
