@@ -16,7 +16,7 @@ from peergrad.protocol.control import Client, Heal, Inject, Look, Read
 from peergrad.protocol.membership import Enquiry, Heartbeat
 from peergrad.protocol.messages import Contact, Notice, Refusal
 from peergrad.protocol.packing import pack, unpack
-from peergrad.protocol.sockets import KeyPair, Sockets
+from peergrad.protocol.sockets import KeyPair, ListenConfig, Sockets
 
 HANDSHAKES = (
     zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -56,6 +56,24 @@ def is_let_in(kind, address, server_key, keys):
             event = recv_monitor_message(news)["event"]
             client.disable_monitor()
     return event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+
+
+@pytest.mark.quick
+def test_a_key_that_was_refused_gets_in_once_it_is_listed():
+    own, other, asked = KeyPair.generate(), KeyPair.generate(), []
+
+    class ListedLate:
+        def __contains__(self, key):
+            asked.append(key)
+            return len(asked) > 2
+
+    with Sockets(own) as server, Sockets(other) as client:
+        inbox, address = server.listen(zmq.PULL, ListenConfig(), 100, ListedLate())
+        link = client.connect(zmq.PUSH, Contact(address, own.public), 100)
+        assert link.poll(20_000, zmq.POLLOUT)
+        link.send(b"in")
+        assert inbox.recv() == b"in"
+    assert asked == [other.public] * 3
 
 
 def test_every_port_admits_only_the_keys_that_belong_there(network):
