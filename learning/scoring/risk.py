@@ -46,7 +46,6 @@ class Objective(ABC):
 
     optimum: Array
     optimum_risk: float
-    quick_is_exact = True
     has_optimum = True
 
     def __init__(self, model: Model, partition: Partition) -> None:
@@ -62,7 +61,7 @@ class Objective(ABC):
         return self._without_rounding(self._score(self._excess, estimates, step))
 
     def quick_excess(self, estimates: Array, step: float | Array = 0) -> Array:
-        """The same at a cost that does not grow with a table's rows; see `quick_is_exact`."""
+        """The same at a cost that does not grow with a table's rows, and perhaps not exact."""
         return self._without_rounding(self._score(self._quick_excess, estimates, step))
 
     def squared_distance(self, estimates: Array, step: float | Array = 0) -> Array:

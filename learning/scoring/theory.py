@@ -4,7 +4,6 @@ With λ_m the Hessian's eigenvalues, R the gradient noise along them, a_n the ei
 combination weights and r their Perron vector:
 
     paper      μ Tr(R) ‖r‖² / (4i)                                    Theorem 2, for large μλ
-    asymptote  μ² ‖r‖² / (2i) · Σ_m λ_m R_mm / (2μλ_m − 1)
     theory     Σ_m λ_m Σ_n p_nm / (2N),  p_nm ← a_n² [(1 − μ_i λ_m)² p_nm + μ_i² R_mm]
 """
 
@@ -17,7 +16,7 @@ from peergrad.base.arrays import Array, Ints
 from peergrad.learning.scoring.risk import MAX_THEORY_SIZE, Curvature, chunks
 from peergrad.learning.steps import StepRule
 
-CURVES = ("theory", "paper", "asymptote")
+CURVES = ("theory", "paper")
 MAX_RECURSION_WORK = 2e8
 MAX_RECURSION_ROUNDS = 10_000_000
 FINE_ENOUGH_STATES = 1024
@@ -29,13 +28,12 @@ class Prediction:
 
     theory: Array | None
     paper: Array | None
-    asymptote: Array | None
     reasons: dict[str, str]
     note: str | None = None  # a caution about the curves that are given
 
     @classmethod
     def none(cls, reason: str) -> "Prediction":
-        return cls(None, None, None, dict.fromkeys(CURVES, reason))
+        return cls(None, None, dict.fromkeys(CURVES, reason))
 
 
 def predict(
@@ -60,7 +58,7 @@ def predict(
         return Prediction.none("the theory is for the last iterate, and this run reports a mean")
     at = np.asarray(rounds, dtype=np.int64)
     last, reasons = int(at.max(initial=0)), {}
-    theory = paper = asymptote = note = None
+    theory = paper = note = None
 
     if eigenvalues is None:
         reasons["theory"] = "the recursion needs symmetric weights"
@@ -72,19 +70,17 @@ def predict(
             theory, reasons["theory"] = None, "the recursion diverges at this step size"
 
     if reason := _why_no_limit(curvature, step, last):
-        reasons["paper"] = reasons["asymptote"] = reason
+        reasons["paper"] = reason
     else:
         decay = float(perron @ perron / perron.sum() ** 2) / np.where(at > 0, at, np.nan)
-        lambdas, noise, mu = curvature.eigenvalues, curvature.noise, step.mu
-        paper = mu * noise.sum() / 4 * decay
-        asymptote = mu**2 / 2 * (lambdas * noise / (2 * mu * lambdas - 1)).sum() * decay
+        paper = step.mu * curvature.noise.sum() / 4 * decay
 
     if curvature.steps_per_pass and last > curvature.steps_per_pass / 4:
         note = (
             f"the theory assumes fresh samples, but this run makes "
             f"{last / curvature.steps_per_pass:,.1f} passes over the file, and may end lower"
         )
-    return Prediction(theory, paper, asymptote, reasons, note)
+    return Prediction(theory, paper, reasons, note)
 
 
 def mean_square_bound(

@@ -16,6 +16,9 @@ def ring(nodes):
     return sum(np.roll(np.eye(nodes), shift, axis=0) for shift in (-1, 0, 1)) / 3
 
 
+LIMIT = 25.8122  # of N i times the excess risk: μ²/2 Σ λ R/(2μλ − 1)
+
+
 def on_ring(curvature, step, error, rounds, nodes=8):
     eigenvalues = np.linalg.eigvalsh(ring(nodes))
     return predict(curvature, step, eigenvalues, np.ones(nodes) / nodes, error, rounds)
@@ -24,16 +27,15 @@ def on_ring(curvature, step, error, rounds, nodes=8):
 def test_the_papers_setting():
     rounds = np.array([2000, 20_000])
     prediction = on_ring(PAPER.curvature(), StepRule(0.9), -PAPER.optimum, rounds)
-    np.testing.assert_allclose(8 * rounds * prediction.asymptote, 25.8122, atol=1e-4)
     np.testing.assert_allclose(8 * rounds * prediction.paper, 23.0794, atol=1e-4)
-    assert prediction.theory[-1] == pytest.approx(prediction.asymptote[-1], rel=2e-3)
+    assert prediction.theory[-1] == pytest.approx(LIMIT / (8 * rounds[-1]), rel=2e-3)
     assert not prediction.reasons
 
 
 @pytest.mark.parametrize(("nodes", "decibels"), [(32, 1.6), (64, 4.0)])
 def test_the_asymptote_is_too_low_on_long_rings(nodes, decibels):
     prediction = on_ring(PAPER.curvature(), StepRule(0.9), -PAPER.optimum, [2000], nodes)
-    assert 10 * np.log10(prediction.theory / prediction.asymptote) == pytest.approx(decibels, 0.05)
+    assert 10 * np.log10(prediction.theory * nodes * 2000 / LIMIT) == pytest.approx(decibels, 0.05)
 
 
 def test_a_star_with_uniform_weights_pays_for_its_perron_vector():
@@ -85,10 +87,10 @@ def test_merging_near_eigenvalues_changes_little(monkeypatch):
 @pytest.mark.parametrize(
     ("step", "missing", "reason"),
     [
-        (StepRule(0.9, average=True), {"theory", "paper", "asymptote"}, "last iterate"),
-        (StepRule(0.05), {"paper", "asymptote"}, "above 1"),
-        (StepRule(0.1, power=0.5), {"paper", "asymptote"}, "mu/i"),
-        (StepRule(9.0, power=0), {"theory", "paper", "asymptote"}, "diverges"),
+        (StepRule(0.9, average=True), {"theory", "paper"}, "last iterate"),
+        (StepRule(0.05), {"paper"}, "above 1"),
+        (StepRule(0.1, power=0.5), {"paper"}, "mu/i"),
+        (StepRule(9.0, power=0), {"theory", "paper"}, "diverges"),
     ],
 )
 def test_a_curve_that_does_not_apply_has_a_reason(step, missing, reason):
