@@ -14,7 +14,7 @@ from peergrad.base.arrays import Array, Ints, Mask
 from peergrad.learning.algorithms.base import Tick, like, pick
 from peergrad.learning.algorithms.links import Links, Position
 from peergrad.learning.config import LearningConfig
-from peergrad.learning.learner import ZERO, Learner
+from peergrad.learning.learner import Learner
 from peergrad.learning.model import Samples, weighted
 from peergrad.learning.plugins import Plugin
 from peergrad.learning.samples import Partition
@@ -112,9 +112,9 @@ class Baselines:
         sends, (features, targets) = round_ % self._config.local_steps == 0, samples
         for at, own in zip(self._places, self._alone, strict=True):
             tick = self.tick(at, round_, Samples(features[at], targets[at]), sends)
-            own.step(tick, np.True_ if active is None else _column(active[at]))
+            own.step(tick, True if active is None else _column(active[at]))
         stepped = None if active is None else active.reshape(self._shape[:2])[self._trials]
-        anyone = np.True_ if stepped is None else _column(stepped.any(axis=-1))
+        anyone = True if stepped is None else _column(stepped.any(axis=-1))
         self._centralized.step(self._pooled(round_, samples, stepped, sends), anyone)
 
     def tick(self, at: Any, index: float, samples: Samples, sends: bool = True) -> Tick:
@@ -137,9 +137,7 @@ class Baselines:
         """A tick whose gradient is the mean of those that the nodes which stepped would have."""
         config, (count, nodes, _), trials = self._config, self._shape, self._trials
         shares = self._shares.reshape(count, nodes)[trials]
-        parts = np.full(shares.shape, 1 / nodes)
-        if stepped is not None:
-            parts = stepped / np.maximum(stepped.sum(axis=-1, keepdims=True), 1)
+        parts = 1 / nodes if stepped is None else stepped / stepped.sum(-1, keepdims=True).clip(1)
         if samples.ragged:
             features, targets = (part.reshape(count, nodes).T[:, trials] for part in samples)
             ticks = [
@@ -198,14 +196,14 @@ class _Unlinked:
         self.estimate = self.learner.node.w
         self._is_plugin = isinstance(config.algorithm_name, Plugin)
         self._failed = False
-        self._age: Any = ZERO  # rounds, from the first in which it stepped
+        self._age: Any = 0  # rounds, from the first in which it stepped
 
-    def step(self, tick: Tick, active: Any = np.True_) -> None:
+    def step(self, tick: Tick, active: Any = True) -> None:
         if self._failed:
             return
         learner = self.learner
         self._age = self._age + (active | (self._age > 0))
-        before = None if active.all() else learner.snapshot()
+        before = None if active is True else learner.snapshot()
         try:
             learner.adapt(tick)
             learner.combine_alone(tick, 1)
@@ -229,7 +227,7 @@ class _Unlinked:
     def restore(self, prefix: str, round_: int, state: dict[str, Any]) -> None:
         own = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
         shape = self.estimate.shape
-        self.estimate, self._age = own.pop("reported").reshape(shape), np.float64(round_)
+        self.estimate, self._age = own.pop("reported").reshape(shape), round_
         if "iterate" in own:  # Release 0.1 took plain steps, with no state of the algorithm's.
             self.learner.restart(own["iterate"].reshape(shape), self.estimate)
             own = {"node._momentum": own["_momentum"].reshape(shape)}

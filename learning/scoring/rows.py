@@ -31,6 +31,7 @@ L1_WIDTHS = 11  # each a tenth of the last
 ALWAYS_DENSE_SIZE = 256
 MAX_DENSE_HINGE_SIZE = 1000
 MAX_INVERTED_FEATURES = 1024
+SMALL_RHO = 0.05  # of a typical feature's square
 MAX_DENSE_WORK = 1e9
 
 
@@ -247,8 +248,8 @@ class RowRisk:
         """Of the Hessian. Without it, a small ρ or an ℓ₁ penalty's parabolas slow the solve."""
         model, features, targets = self.model, self.table.features, self.table.targets
         narrow = isinstance(features, np.ndarray) and model.features <= MAX_INVERTED_FEATURES
-        if model.l1 or not (model.rho and narrow):
-            return lambda v: v / (1 + 1e-10 * kinks / self._damping)
+        if model.l1 or not (narrow and 0 < model.rho < SMALL_RHO * self._typical_square):
+            return lambda v: v / (1 + kinks / self._typical_square)
         if model.classes:  # one block stands for each class's
             bends = np.abs(model.loss.slope(scores, targets)).mean(axis=-1) / 2
         else:
@@ -268,12 +269,16 @@ class RowRisk:
             bends, curved = bends[rows], RowRisk(model, self.table.subset(rows), self.weights[rows])
         return lambda v: curved.pull(bends * curved.scores(v)) + ridge * v
 
-    @cached_property
+    @property
     def _damping(self) -> float:
         """With ρ = 0 the Hessian may be singular. Damping it leads to the shortest minimiser."""
+        return 1e-10 * self._typical_square
+
+    @cached_property
+    def _typical_square(self) -> float:
         sample = self.table.features[:: max(1, len(self.weights) // 1000)]
         squares = np.asarray((sample**2).sum(axis=0)) / sample.shape[0]
-        return 1e-10 * float(np.median(squares[squares > 0])) if squares.any() else 1.0
+        return float(np.median(squares[squares > 0])) if squares.any() else 1.0
 
     def _line_search(
         self,
