@@ -18,7 +18,7 @@ from peergrad.fleet.member import MemberState
 from peergrad.protocol.packing import unpack
 from peergrad.protocol.roster import Roster, SignedRoster
 
-FIRST, LAST = map(int, os.environ.get("PEERGRAD_TEST_ORDERS", "1-2").split("-"))
+FIRST, LAST = map(int, os.environ.get("PEERGRAD_TEST_ORDERS", "5-6").split("-"))
 HUB = "hub"
 
 

@@ -68,8 +68,8 @@ def test_a_key_that_was_refused_gets_in_once_it_is_listed():
             return len(asked) > 2
 
     with Sockets(own) as server, Sockets(other) as client:
-        inbox, address = server.listen(zmq.PULL, ListenConfig(), 100, ListedLate())
-        link = client.connect(zmq.PUSH, Contact(address, own.public), 100)
+        inbox, address = server.listen(zmq.PULL, ListenConfig(), 4096, ListedLate())
+        link = client.connect(zmq.PUSH, Contact(address, own.public), 4096)
         assert link.poll(20_000, zmq.POLLOUT)
         link.send(b"in")
         assert inbox.recv() == b"in"
