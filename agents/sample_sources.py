@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -146,27 +146,6 @@ class RunningScores:
         return counts.means | self._by_class | counts.totals | counts.drift
 
 
-class Arrivals(Protocol):
-    @property
-    def ready(self) -> bool: ...
-
-    @property
-    def ended(self) -> bool: ...
-
-    @property
-    def skipped(self) -> int: ...
-
-    @property
-    def clipped(self) -> int: ...
-
-    @property
-    def failure(self) -> Exception | None:
-        """Why no more rows will come, although the data has not ended."""
-
-    def take(self, step: int) -> tuple[Samples, slice]:
-        """When it is ready: a step's samples, and which of them were never seen."""
-
-
 class Passes:
     """A table: once through in a run with no last round, and otherwise as often as that takes."""
 
@@ -174,20 +153,16 @@ class Passes:
 
     def __init__(
         self,
-        feed: Feed,
+        shard: Feed,
         config: LearningConfig,
         sample_counts: SampleCounts,
         skipped: int,
         clipped: int,
     ) -> None:
-        assert isinstance(feed.source, Table)
-        self._stream = Stream([feed], config.batch_size, config.window)
-        self._rows, self._config, self._sample_counts = (
-            len(feed.source.targets),
-            config,
-            sample_counts,
-        )
-        self.skipped, self.clipped = skipped, clipped
+        assert isinstance(shard.source, Table)
+        self._stream = Stream([shard], config.batch_size, config.window)
+        self._rows, self._config = len(shard.source.targets), config
+        self._sample_counts, self.skipped, self.clipped = sample_counts, skipped, clipped
 
     @property
     def ended(self) -> bool:
@@ -224,7 +199,7 @@ class Backlog:
         self._batch_size, self._sample_counts = config.batch_size, sample_counts
         self._window: deque[Samples] = deque(maxlen=config.window)
         self.closed = False
-        self.failure: Exception | None = None
+        self.failure: Exception | None = None  # why no more rows come, before the data's end
         self.skipped, self.clipped = sample_counts.skipped, sample_counts.clipped
 
     def put(
@@ -260,6 +235,10 @@ class Backlog:
         if len(self._window) == 1:
             return fresh, last
         return Samples(*map(np.concatenate, zip(*self._window, strict=True))), last
+
+
+#: `take` gives a step's samples, once they are `ready`, and which of them were never seen.
+Arrivals = Passes | Backlog
 
 
 class ScoredSource:

@@ -11,8 +11,7 @@ from peergrad.base.arrays import Mask
 from peergrad.base.errors import InputError
 from peergrad.data.encoding import Encoding
 from peergrad.data.encoding.cleaning import cleaned, labelled_rows, unfit_cells
-from peergrad.data.encoding.encoder import empty_rows, encode, match_columns
-from peergrad.data.encoding.statistics import Statistics, summarize
+from peergrad.data.encoding.encoder import empty_rows, match_columns
 from peergrad.data.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_MAGNITUDE
 from peergrad.data.reading.cells import SKIP
 from peergrad.data.reading.dialect import SEPARATORS
@@ -20,7 +19,6 @@ from peergrad.data.reading.formats.arff import is_arff_heading
 from peergrad.data.reading.rows import Column, Rows, listed, quoted
 from peergrad.data.section import DataSection
 from peergrad.data.streams import Names, Parser, parser_for
-from peergrad.learning.samples import Table
 
 log = logging.getLogger("peergrad.agent")
 
@@ -44,12 +42,8 @@ def first_rows(section: DataSection, lines: Sequence[str]) -> Rows | None:
     return (rows and labelled_rows(section, rows, skip=True)) or None
 
 
-def summarize_lines(section: DataSection, lines: Sequence[str]) -> Statistics:
-    return summarize(section, rows) if (rows := first_rows(section, lines)) else Statistics()
-
-
-class LineEncoder:
-    """Gives a stream's rows that fit the `encoding`, which may be replaced by one of its columns.
+class LineReader:
+    """Gives a stream's rows that fit the `encoding`, which may be replaced by a later one.
 
     `skipped` counts the others, and `last_problem` describes the latest. Without `first_lines`,
     the stream's layout is taken from the first line that fits.
@@ -77,13 +71,6 @@ class LineEncoder:
         """What a new reader must be given first, to go on from here."""
         heading = self._parser.heading if self._parser else self._early
         return [""] * self._titles_unseen + heading
-
-    def encode(self, *lines: str) -> Table | None:
-        if (rows := self.rows(*lines)) is None:
-            return None
-        features, targets = encode(self.encoding, rows)
-        assert targets is not None
-        return Table(features, targets)
 
     def rows(self, *lines: str) -> Rows | None:
         """The good rows among these lines. Many lines in one call cost far less than one each."""
@@ -125,9 +112,9 @@ class LineEncoder:
                 problem = problem or str(error)
                 continue
             rows, _ = _parse(copy(parser), [line])
-            if rows is not None and not (
-                problem := self._faults(match_columns(self.encoding, rows))[1]
-            ):
+            if rows is None:
+                continue
+            if not (problem := self._faults(match_columns(self.encoding, rows))[1]):
                 self._parser = parser
                 self._skip(len(self._early) * (len(lines) == 1), "a first line fits no row")
                 return

@@ -14,7 +14,7 @@ from peergrad.data.section import DataSection
 STDIN = "-"
 
 
-class OwnRows(Protocol):
+class RowSource(Protocol):
     @property
     def is_stream(self) -> bool: ...
 

@@ -16,7 +16,7 @@ from peergrad.base.errors import InputError, RunError
 from peergrad.data.encoding.extending import Carry
 from peergrad.data.encoding.screen import Screen
 from peergrad.data.encoding.statistics import Statistics, summarize
-from peergrad.data.lines import LineEncoder, first_rows
+from peergrad.data.lines import LineReader, first_rows
 from peergrad.data.loading import read_own
 from peergrad.data.reading.pipes import READ_BYTES, Chunk, LineSource
 from peergrad.data.reading.rows import Rows
@@ -56,7 +56,7 @@ class OwnFile:
     def arrivals(self, screen: Screen, config: LearningConfig, counts: SampleCounts) -> Arrivals:
         rows, self._rows = replace(self.rows(), clean=False), None  # data.missing may have changed
         counts.drift, counts.screened = {}, 0  # each start counts the whole file
-        reader = LineEncoder(self._section, screen.encoding)
+        reader = LineReader(self._section, screen.encoding)
         good = reader.fitting(rows)
         if reader.unknown_classes and self._section.bad_rows != "skip":
             raise InputError(
@@ -145,7 +145,7 @@ class OwnStream:
         with self._gathering:
             telling = self._statistics.rows or (self._resumed and self._lines >= FEWEST_LINES)
             lines = self._first_lines() if telling else ()
-            reader = LineEncoder(self._section, screen.encoding, lines)
+            reader = LineReader(self._section, screen.encoding, lines)
         reader.skipped = counts.skipped
         self._backlog = backlog = Backlog(config, counts)
         self._encoder = threading.Thread(target=self._encode, args=(reader, backlog), daemon=True)
@@ -190,7 +190,7 @@ class OwnStream:
         if self._failure:
             raise self._failure
 
-    def _encode(self, reader: LineEncoder, backlog: Backlog) -> None:
+    def _encode(self, reader: LineReader, backlog: Backlog) -> None:
         told, learned = reader.skipped / 2, 0  # `learned` rows are read again after a restart
         try:
             reader.rows(*self._heading)
@@ -221,7 +221,7 @@ class OwnStream:
 
     def _hand_in(
         self,
-        reader: LineEncoder,
+        reader: LineReader,
         lines: list[str],
         start: StreamPosition,
         learned: int,

@@ -21,7 +21,7 @@ from peergrad.agents.spec import AgentSpec, SampleSource
 from peergrad.base.errors import InputError, RunError
 from peergrad.base.process import beside
 from peergrad.data.encoding import Encoding
-from peergrad.data.own_data import OwnRows
+from peergrad.data.own_data import RowSource
 from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.fleet.member import Member
 from peergrad.fleet.narration import log_progress, narrate, tell_why
@@ -66,7 +66,7 @@ class FleetNode(Attendee):
         self,
         member: Member,
         saved: AgentState,
-        data: OwnRows | None,
+        data: RowSource | None,
         folder: RunFolder | None,
         show: Show | None,
     ) -> None:

@@ -28,7 +28,7 @@ from peergrad.data.encoding.fitting import constant_guess, fit
 from peergrad.data.encoding.revising import Revision
 from peergrad.data.encoding.screen import Screen
 from peergrad.data.encoding.statistics import Statistics
-from peergrad.data.own_data import OwnRows
+from peergrad.data.own_data import RowSource
 from peergrad.data.private import OwnStream
 from peergrad.data.reading.rows import keys_of
 from peergrad.fleet.agreement import Agreement
@@ -57,7 +57,7 @@ class OwnLearning:
 
     encoding: Encoding  # once agreed: the one that the saved weights are for
 
-    def __init__(self, member: Member, saved: AgentState, data: OwnRows) -> None:
+    def __init__(self, member: Member, saved: AgentState, data: RowSource) -> None:
         self._member, self._saved = member, saved
         scenario, folder = member.scenario, member.state.path
         position, journal = saved.sample_counts.position, folder and folder / "pipe"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from peergrad.base.errors import InputError
 from peergrad.base.process import beside
-from peergrad.data.own_data import OwnRows
+from peergrad.data.own_data import RowSource
 from peergrad.deploy.access import Access, Options
 from peergrad.fleet.agent import FleetNode, Show
 from peergrad.fleet.member import Member
@@ -22,7 +22,7 @@ log = logging.getLogger("peergrad.agent")
 async def start_agent(
     options: Options,
     name: str | None,
-    data: OwnRows | None,
+    data: RowSource | None,
     out: Path | None,
     show: Show | None = None,
 ) -> None:

@@ -249,9 +249,9 @@ def score_reported(
     if clipped := reported.total("clipped"):
         text = f"Wild values were clipped: {clipped:,}. The agents' logs name the columns."
         warnings.append(warning("clipped", text))
+    warnings += drift_warnings({kind: reported.total(kind) for kind in KINDS})
     values = _plain_values(network, spectrum.second_eigenvalue(network), result)
     values["warnings"] += [each.as_dict() for each in warnings]
-    values["warnings"] += drift_warnings({kind: reported.total(kind) for kind in KINDS})
     values |= {f"scores.{name}": value for name, value in reported.means().items()}
     values |= {f"scores.{name}": judged.get(name) for name in YARDSTICKS}
     values |= {f"scores.{name}": reported.total(name) for name in ("skipped", "clipped")}

@@ -8,6 +8,7 @@ import numpy as np
 
 from peergrad.agents.sample_sources import SampleCounts
 from peergrad.base.arrays import Array, Ints, Mask
+from peergrad.base.notes import Note, warning
 from peergrad.base.text import counted
 from peergrad.data.encoding import Encoding
 from peergrad.data.encoding.missing import RARE
@@ -209,8 +210,8 @@ class _Scale:
         return coarse(mean, variance**0.5)
 
 
-def drift_warnings(totals: Mapping[str, float]) -> list[dict[str, str]]:
+def drift_warnings(totals: Mapping[str, float]) -> list[Note]:
     """For a fleet's summary, from the sums of its agents' scores."""
     found = [f"{totals[kind]:,.0f} {what}" for kind, what in KINDS.items() if totals.get(kind)]
     text = f"Some values did not suit the encoding: {'; '.join(found)}. "
-    return [{"code": "drift", "text": f"{text}The agents' logs name the columns."}] * bool(found)
+    return [warning("drift", f"{text}The agents' logs name the columns.")] * bool(found)

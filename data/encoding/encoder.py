@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +37,6 @@ from peergrad.learning.samples import Table
 SPARSE_FROM_FEATURES = 500
 SPARSE_FROM_WIDENING = 10
 IMPLAUSIBLE = math.log(1e-6)
-
-
-def encode_file(
-    encoding: Encoding, path: str | PathLike[str], notes: list[Note] | None = None
-) -> Encoded:
-    """Encode a file, with or without its label column. Notes are appended to `notes`."""
-    return encode(encoding, read_like(encoding, Path(path)), notes)
 
 
 def encode_rows(encoding: Encoding, features: Any, targets: Any = None) -> Encoded:

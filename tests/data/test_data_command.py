@@ -5,6 +5,7 @@ import tomllib
 
 import numpy as np
 import pytest
+from encoded import LineEncoder
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
@@ -12,7 +13,6 @@ from peergrad.base.errors import InputError
 from peergrad.cli import app
 from peergrad.data.encoding.fitting import fit
 from peergrad.data.encoding.statistics import Statistics
-from peergrad.data.lines import LineEncoder
 from peergrad.data.section import DataSection
 
 HEADER = "row,at,air temp,kind,fan,failed\n"

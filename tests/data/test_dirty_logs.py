@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from encoded import encode_file
 from numpy.testing import assert_allclose
 
 from peergrad.base.errors import InputError
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.encoder import encode_file
 from peergrad.data.loading import load_data
 from peergrad.data.section import DataSection
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from encoded import LineEncoder, summarize_lines
 from numpy.testing import assert_allclose
 from running import until
 
@@ -13,7 +14,6 @@ from peergrad.data.encoding import Encoding
 from peergrad.data.encoding.extending import Carry, extended, extension_text
 from peergrad.data.encoding.fitting import fit
 from peergrad.data.encoding.screen import Screen
-from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.private import OwnFile, OwnStream
 from peergrad.data.reading.pipes import Chunk, LineSource
 from peergrad.data.section import DataSection

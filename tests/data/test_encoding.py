@@ -3,13 +3,14 @@ from unicodedata import normalize
 
 import numpy as np
 import pytest
+from encoded import encode_file
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
 from peergrad.data.encoding import Encoding
-from peergrad.data.encoding.encoder import encode_file, encode_rows
+from peergrad.data.encoding.encoder import encode_rows
 from peergrad.data.reading.rows import parse_cell
 
 

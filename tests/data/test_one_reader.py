@@ -7,6 +7,7 @@ import json
 
 import numpy as np
 import pytest
+from encoded import LineEncoder, summarize_lines
 from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
@@ -14,7 +15,6 @@ from peergrad.data.encoding.encoder import encode_labelled
 from peergrad.data.encoding.fitting import fit
 from peergrad.data.encoding.merging import merge
 from peergrad.data.encoding.statistics import summarize
-from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.loading import read_file
 from peergrad.data.section import DataSection
 from peergrad.data.streams import Names, parser_for

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from encoded import LineEncoder, summarize_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,7 +13,6 @@ from peergrad.data.encoding.encoder import encode_labelled
 from peergrad.data.encoding.fitting import fit
 from peergrad.data.encoding.merging import merge
 from peergrad.data.encoding.statistics import Statistics, summarize
-from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.loading import read_own
 from peergrad.data.reading.memory import read_memory
 from peergrad.data.section import DataSection

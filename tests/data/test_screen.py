@@ -12,7 +12,7 @@ from peergrad.data.encoding.fitting import constant_guess, fit
 from peergrad.data.encoding.revising import Revision
 from peergrad.data.encoding.screen import Screen
 from peergrad.data.encoding.statistics import Statistics, summarize
-from peergrad.data.lines import LineEncoder, first_rows
+from peergrad.data.lines import LineReader, first_rows
 from peergrad.data.section import DataSection
 
 SECTION = DataSection(source="private")
@@ -35,7 +35,7 @@ class Agent:
         self.counts, self.section = SampleCounts(), section
         rows = first_rows(section, first)
         self.pooled = Statistics() if section.is_declared else summarize(section, rows)
-        self.reader = LineEncoder(section, fit(section, None, self.pooled)[0], first)
+        self.reader = LineReader(section, fit(section, None, self.pooled)[0], first)
         self.revision, self.members = Revision(), 1
         self.restart()
 

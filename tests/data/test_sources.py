@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from encoded import encode_file
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import datasets
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import Bunch
 
 from peergrad.base.errors import InputError
-from peergrad.data.encoding.encoder import encode_file, encode_rows
+from peergrad.data.encoding.encoder import encode_rows
 from peergrad.data.loading import from_memory, load_data
 from peergrad.data.section import DataSection
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from encoded import LineEncoder, summarize_lines
 from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
 from peergrad.data.encoding.fitting import fit
-from peergrad.data.lines import LineEncoder, summarize_lines
 from peergrad.data.section import DataSection
 
 SECTION = DataSection(source="private")

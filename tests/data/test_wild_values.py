@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from encoded import summarize_lines
 
 from peergrad.agents.sample_sources import SampleCounts
 from peergrad.data.encoding.fitting import constant_guess, fit
 from peergrad.data.encoding.screen import Screen
-from peergrad.data.lines import LineEncoder, summarize_lines
+from peergrad.data.lines import LineReader
 from peergrad.data.section import DataSection
 
 ROWS = np.random.default_rng(0).normal([20, 3, 1013], [2, 0.5, 5], (300, 3))
@@ -17,7 +18,7 @@ def learned(section, first_lines, lines):
     statistics = summarize_lines(section, first_lines)
     encoding, _ = fit(section, None, statistics)
     screen = Screen(encoding, statistics, SampleCounts())
-    table, _ = screen.table(LineEncoder(section, encoding, first_lines).rows(*lines))
+    table, _ = screen.table(LineReader(section, encoding, first_lines).rows(*lines))
     rows = np.c_[table.dense(slice(None)), table.targets]
     return rows, screen.clipped, constant_guess(encoding, statistics)
 

@@ -139,9 +139,9 @@ def test_doing_worse_than_a_constant_is_warned_of(accuracy, loss, warned):
 
 def test_an_encoder_that_raises_fails_the_agent_with_its_reason(services, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
-        "from peergrad.data.lines import LineEncoder\n"
+        "from peergrad.data.lines import LineReader\n"
         "def encode(*_): raise MemoryError('no room')\n"
-        "LineEncoder.rows = encode\n"
+        "LineReader.rows = encode\n"
     )
     services.plan(PRIVATE, 1)
     services.coordinator("--patience", 200)

@@ -5,10 +5,11 @@ import time
 
 import numpy as np
 import pytest
+from encoded import encode_file
 from numpy.testing import assert_allclose
 
 from peergrad.base.errors import InputError
-from peergrad.data.encoding.encoder import encode_file, encode_rows
+from peergrad.data.encoding.encoder import encode_rows
 from peergrad.data.loading import load_data
 from peergrad.data.reading.formats.json_lines import DECODER
 from peergrad.data.section import DataSection
