@@ -240,11 +240,13 @@ def _fit_time(section: DataSection, name: str, time: TimeStatistics) -> Treatmen
     order = _order(section, name, time)
     at = times.ORDERS.index(order or "day")
     span, dated = time.last[at] - time.first[at], not 0 <= time.last[at] < times.DAY_S
+    # A fleet fits its encoding again at each start, so its rule can't change under a saved model.
+    spanned = SPANNED | {"year": 0.9} if section.is_private else SPANNED
     cycles = [
         cycle
         for cycle, period in times.PERIODS_S.items()
         if (time.has_clock[at] if cycle == "day" else dated)
-        and (span >= SPANNED[cycle] * period or (section.is_private and cycle != "year"))
+        and (span >= spanned[cycle] * period or (section.is_private and cycle != "year"))
     ]
     if not cycles:
         return None, note("short-times", "Left out, as times that span no whole day, week or year")

@@ -107,12 +107,13 @@ class Screen:
     def _are_far(self, numbers: Array, places: Ints) -> Mask:
         """Such a feature would undo all the other weights."""
         reach = FAR_DEVIATIONS * self._deviations[places]
-        return np.logical_and(abs(numbers - self._means[places]) > reach, places < self._features)
+        far: Mask = abs(numbers - self._means[places]) > reach
+        return far & (places < self._features)
 
     def _are_codes(self, numbers: Array, places: Ints) -> Mask:
         """However wide its scale, a column that was never half so low has no real -999."""
-        low = np.isin(numbers, RARE) & (numbers < 2 * self._least[places])
-        return np.logical_and(low, self._coded[places])
+        low: Mask = (numbers < 2 * self._least[places]) & self._coded[places]
+        return low & np.isin(numbers, RARE)
 
     def table(self, rows: Rows) -> tuple[Table, Ints]:
         """What is to be learned of labelled rows, and which of the rows those are."""

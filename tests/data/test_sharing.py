@@ -124,3 +124,9 @@ def test_a_rare_index_of_sparse_rows_is_not_told():
     sparse = told([*lines, "1 1:3 4321:8765"]).sparse
     assert (sparse.indices, sparse.largest) == ([1, 2], [8, 0.5])
     assert sparse.width == 4608
+
+
+def test_a_fleet_that_began_with_ten_months_of_rows_keeps_its_features():
+    days = np.datetime64("2031-01-01") + np.arange(300)
+    rows = first_rows(SECTION, ["day,y", *(f"{day},{k % 13}" for k, day in enumerate(days))])
+    assert fit(SECTION, None, summarize(SECTION, rows))[0].parts[0].cycles == ["week"]

@@ -11,7 +11,7 @@ from peergrad.results.saved_model import SavedModel
 from peergrad.results.verdict import of_new_rows
 
 HEADER = "heat,hum,load,y\n"
-GLITCHES = ("65535", "3.4e38", "1e100")
+GLITCHES = ("65000", "3.4e38", "1e100")
 
 
 def readings(count, seed, level=None):
