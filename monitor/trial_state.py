@@ -76,8 +76,8 @@ class TrialState:
         self._returning = {moves[node] for node in old._returning if node in moves}
         self._unbegun -= {after for node, after in moves.items() if node not in old._unbegun}
         for node, after in moves.items():
-            self.standings[after], self._heard_at[after] = old.standings[node], old._heard_at[node]
-            self.pauses_s[after] = old.pauses_s[node]
+            self.standings[after] = old.standings[node]
+            self._heard_at[after], self.pauses_s[after] = old._heard_at[node], old.pauses_s[node]
 
     def seconds(self, now: float) -> float:
         return 0.0 if self._epoch is None else now - self._epoch

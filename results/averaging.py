@@ -16,7 +16,7 @@ from peergrad.results.folder import FORMAT, strict
 from peergrad.results.own import is_hurt, own_gain_db
 from peergrad.results.reported import known_mean
 from peergrad.results.scoring import Score
-from peergrad.results.summary import AVERAGED, MessageTotals, RunSummary, nested
+from peergrad.results.summary import AVERAGED, MessageTotals, RunSummary, decibels, nested
 
 
 def summarize(
@@ -39,7 +39,7 @@ def summarize(
     ):
         values[key] = np.nan
         if worst["status"] != "diverged" and not codes & {unsound, "below-optimum"}:
-            values[key] = verdict.decibels(values[above] or np.nan, values[below] or np.nan)
+            values[key] = decibels(values[above] or np.nan, values[below] or np.nan)
         if len(counted) > 1 and np.isfinite(values[key]):
             errors[key] = _decibel_error(*(_by_trial(counted, of) for of in (above, below)))
     if values["own.loss"] is not None:

@@ -237,13 +237,12 @@ class Curves:
 
 
 def over_nodes(scores: dict[str, Array]) -> dict[str, float]:
-    """The mean of each metric over the nodes that have it, and the worst accuracy or R²."""
+    """The mean of each metric over the nodes that have it, and the worst."""
     whole = {}
     for metric, values in scores.items():
         if len(known := values[~np.isnan(values)]):
             whole[metric] = float(known.mean())
-            if not metric.endswith("loss"):
-                whole[f"worst_{metric}"] = float(known.min())
+            whole[f"worst_{metric}"] = float(known.max() if "loss" in metric else known.min())
     return whole
 
 

@@ -17,7 +17,7 @@ from peergrad.base.errors import InputError
 from peergrad.base.text import counted, suggestion
 from peergrad.results.folder import FORMAT, RunFolder
 from peergrad.results.summary import decibels
-from peergrad.views.names import CURVE_OF, LAST_TENTH, is_share, name_of, settings_label
+from peergrad.views.names import CURVE_OF, LAST_TENTH, is_share, is_worst, name_of, settings_label
 from peergrad.views.results import StoredRun, last_tenth
 from peergrad.views.sweeps import MET, Cell, PlannedFolder, SweepFolder
 from peergrad.views.values import ERROR, Judge, Row, is_number, rounded, settings_text
@@ -118,7 +118,7 @@ def _is_noisy(run: StoredRun) -> bool:
 
 def _settled(run: StoredRun, by: str) -> pd.Series:
     if by not in _RATIOS:
-        return last_tenth(run, "nodes", CURVE_OF.get(by, by))
+        return last_tenth(run, "nodes", "worst_" * is_worst(by) + CURVE_OF.get(by, by))
     metric, *learners = _RATIOS[by]
     above, below = (last_tenth(run, learner, metric) for learner in learners)
     return above.combine(below, decibels)
@@ -261,9 +261,12 @@ class ComparisonResults:
         for learner in ("alone", "centralized"):
             rows = (self.baseline(learner, key) for key in (self.by or "", *_TUNED_ON))
             if row := next(filter(None, rows), None):
+                keys = [*_AT_SITES] if sites and learner == "alone" else self.columns
+                if learner == "centralized":  # one learner has no worst
+                    keys = [k.replace(".", ".mean.") if is_worst(k) else k for k in keys]
                 known = [
                     f"{name_of(key, self.names)} {rounded(value)}"
-                    for key in (_AT_SITES if sites and learner == "alone" else self.columns)
+                    for key in dict.fromkeys(keys)
                     if (value := row.get(baseline_key(learner, key) or "")) is not None
                 ]
                 yield f"{learner}, with the steps of {row['label']}: {', '.join(known)}"

@@ -52,14 +52,18 @@ def name_of(key: str, names: Names | None = None) -> str:
     if names and key in names:
         return names[key]
     if key.startswith(LAST_TENTH):
-        result = key.removeprefix(LAST_TENTH)
-        return f"{name_of(CURVE_OF.get(result, result), names)}, last tenth"
-    curve = CURVE_OF.get(key, key)
+        return f"{name_of(key.removeprefix(LAST_TENTH), names)}, last tenth"
+    curve = CURVE_OF.get(key, key.replace(".mean.", "."))
     if curve.startswith(("algorithm.", "model.", "data.", "graph.", "faults.", "timing.")):
         return _NAMES.get(key, key)  # as it is typed
     words = " ".join(_WORDS.get(word, word) for word in curve.replace("_", ".").split("."))
     name = (names or {}).get(curve, _NAMES.get(curve, words))
-    return f"worst {name}" if _WORST.fullmatch(key) else name
+    return f"worst {name}" if is_worst(key) else name
+
+
+def is_worst(key: str) -> bool:
+    """Whether a result on rows is the worst node's."""
+    return bool(_WORST.fullmatch(key))
 
 
 def measure_name(measure: str) -> str:

@@ -105,7 +105,8 @@ class Dashboard(App[None]):
     ) -> None:
         """`closes(touched)` says when to leave unasked, given whether any key was pressed."""
         super().__init__(ansi_color=True)
-        self.feed, self.run_state, self._parse, self._closes = feed, feed.run_state, parse, closes
+        self.feed, self.run_state = feed, feed.run_state
+        self._parse, self._closes = parse, closes
         self.painter = Painter(feed.run_state, colour=not self.no_color)
         self.panels = {name: Panel(name) for name in _PANELS}
         self._replay = isinstance(feed, ReplayFeed)
