@@ -160,6 +160,7 @@ class RandomGraph:
 
     def __init__(self, kind: str, nodes: int, settings: dict[str, float]) -> None:
         self._kind, self._nodes, self._settings = kind, nodes, settings
+        self._draw_any = partial(_MODELS[kind], nodes=nodes, **settings)
         self._probe()
 
     def draw(self, seed: int, trial: int) -> Topology:
@@ -169,9 +170,6 @@ class RandomGraph:
             if not topology.components().any():
                 return topology
         raise self._too_sparse()
-
-    def _draw_any(self, rng: Generator) -> Topology:
-        return _MODELS[self._kind](rng, self._nodes, **self._settings)
 
     def _probe(self) -> None:
         rng = generator(0, 0, Purpose.GRAPH, 0)  # fixed: the verdict must not depend on the seed

@@ -49,7 +49,7 @@ def _relaxed(network: Network, start: Array) -> Array:
     import networkx as nx
 
     graph = nx.empty_graph(network.nodes)
-    graph.add_edges_from(zip(network.owners.tolist(), network.neighbours.tolist(), strict=True))
+    graph.add_edges_from(network.pairs.tolist())
     positions = nx.spring_layout(graph, pos=dict(enumerate(start)), seed=0)
     return np.array([positions[node] for node in range(network.nodes)], dtype=np.float64)
 

@@ -102,7 +102,7 @@ class SavedModel:
     def load(cls, path: Path) -> Self:
         folder = RunFolder(path)
         description = _describe(folder)
-        estimates = read_estimates(folder)["nodes"]
+        estimates = _estimates(folder.estimates)
         model = description.build(folder)
         encoding = Encoding.from_json(description.encoding) if description.encoding else None
         names = description.nodes or list[Name](range(estimates.shape[1]))
@@ -137,8 +137,7 @@ class SavedModel:
         return state_dict(self.model, self.weights(node, trial))
 
     def weights(self, node: Name | None, trial: int) -> Array:
-        number = self.choose(node, trial)
-        return np.asarray(self.estimates[trial, number])
+        return np.asarray(self.estimates[trial, self.choose(node, trial)])
 
     def choose(self, node: Name | None, trial: int) -> int:
         if not 0 <= trial < len(self.estimates):
@@ -156,24 +155,17 @@ class SavedModel:
         return number
 
 
-def read_estimates(folder: RunFolder) -> dict[str, Array]:
+def _estimates(path: Path) -> Array:
     try:
-        with zipfile.ZipFile(folder.estimates) as archive:
-            arrays = {
-                name.removesuffix(".npy"): _array(archive, name) for name in archive.namelist()
-            }
+        with path.open("rb") as file:
+            nodes = np.asarray(np.lib.npyio.NpzFile(file).get("nodes", ()), np.float64)
     except OSError as error:
-        raise InputError(f"Cannot read {folder.estimates}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, TypeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{folder.estimates} is damaged: {error}.") from None
-    if "nodes" not in arrays or arrays["nodes"].ndim != 3:
-        raise InputError(f"{folder.estimates} lacks `nodes`, of shape (trials, nodes, weights).")
-    return arrays
-
-
-def _array(archive: zipfile.ZipFile, name: str) -> Array:
-    with archive.open(name) as file:
-        return np.asarray(np.lib.format.read_array(file, allow_pickle=False), dtype=np.float64)
+        raise InputError(f"{path} is damaged: {error}.") from None
+    if nodes.ndim != 3:
+        raise InputError(f"{path} lacks `nodes`, of shape (trials, nodes, weights).")
+    return nodes
 
 
 def _describe(folder: RunFolder) -> _Description:

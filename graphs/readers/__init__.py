@@ -106,7 +106,7 @@ def read_graph(
     announced = _announced_format(content)
     if format and announced not in (None, format):
         raise InputError(f"the file's format is {announced}, not {format}. Remove graph.format.")
-    format = format or _evident_format(path, content)
+    format = format or announced or _SUFFIXES.get(_suffix(path))
     if radius is not None and format not in (None, "positions"):
         raise InputError(f"graph.radius applies to a file of positions, and this is {format}.")
     if format in _XML_READERS:
@@ -143,7 +143,8 @@ def _read_table(text: str, format: str | None, radius: float | None, directed: b
 def read_weights(path: Path, names: list[Name]) -> Array:
     """A square matrix. One that names its nodes is put in the order of `names`."""
     content = files.read_bytes(path, MAX_FILE_BYTES)
-    if (format := _evident_format(path, content)) in _MATRIX_READERS:
+    format = _announced_format(content) or _SUFFIXES.get(_suffix(path))
+    if format in _MATRIX_READERS:
         matrix = _MATRIX_READERS[format](content)
         check_matrix_size(matrix.shape[0])
         return matrix.toarray()
@@ -170,10 +171,6 @@ def _announced_format(content: bytes) -> Format | None:
         if re.match(start, head):
             raise InputError(f"this is {what}. That format is not read.\n{_SAVE}")
     return next((format for format, start in _STARTS.items() if re.match(start, head)), None)
-
-
-def _evident_format(path: Path, content: bytes) -> Format | None:
-    return _announced_format(content) or _SUFFIXES.get(_suffix(path))
 
 
 def _text(path: Path, content: bytes) -> str:
