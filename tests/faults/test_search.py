@@ -37,7 +37,7 @@ def test_a_storm_that_once_broke_an_invariant_does_so_no_more(seed):
     examine(scenario_from(abrupt_scenario(seed)), set())
 
 
-@pytest.mark.parametrize("seed", [998, 1213, 2221])
+@pytest.mark.parametrize("seed", [998, 1213, 2221, 4975])
 def test_a_calm_that_once_broke_an_invariant_does_so_no_more(seed):
     assert (text := failure(seed)) is None, text
 
