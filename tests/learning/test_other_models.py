@@ -77,7 +77,8 @@ def test_a_run_has_scores_and_baselines_but_no_excess_risk(tmp_path, engine, key
         assert (estimates[learner][..., -1] > 1).all()  # each has learned to trust its neuron
     with (tmp_path / "metrics.csv").open() as file:
         metrics = {row["metric"] for row in csv.DictReader(file)}
-    assert metrics == {"disagreement", "bytes", "test_loss", "test_accuracy", "worst_test_accuracy"}
+    scores = {"test_loss", "test_accuracy", "worst_test_loss", "worst_test_accuracy"}
+    assert metrics == {"disagreement", "bytes", *scores}
 
 
 def test_the_engines_agree_and_name_the_dead(tmp_path):
