@@ -123,7 +123,8 @@ class Scorer:
         # A trial that only ends badly is measured like any other, and further ones follow it.
         whole = result.status == "finished" and not verdict.diverged(excess[alive] / BLOWN_UP)
         if result.status == "finished" and (
-            verdict.diverged(excess[alive]) or verdict.ruined(measured, "nodes", alive)
+            verdict.nodes_diverged(estimates, excess, alive)
+            or verdict.ruined(measured, "nodes", alive)
         ):
             result.status = "diverged"
         alone_excess = objective.excess(baseline.alone, step)

@@ -86,6 +86,11 @@ class Verdict:
     def diverged(self, excess: Array | float) -> bool:
         return self._objective.has_optimum and not np.all(np.less_equal(excess, self.limit))
 
+    def nodes_diverged(self, estimates: Array, excess: Array, alive: Mask) -> bool:
+        """A site that fits its own rows has not, however poor it is on the others'."""
+        beyond = self.diverged(excess[alive])
+        return beyond and (not self._trial.sites or self.alone_diverged(estimates, excess, alive))
+
     def ruined(self, measured: dict[str, Measured], learner: str, among: Mask | slice) -> bool:
         """With no optimum: whether an estimate has twice the start's loss, and beats no constant.
 

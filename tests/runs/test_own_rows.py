@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from peergrad.api import open_run, run
+from peergrad.api import compare, open_run, run
 from peergrad.results.own import BLOCKS, OwnLosses, is_hurt
 from peergrad.results.reported import ReportedScores
 from peergrad.results.summary import upgraded
@@ -174,3 +174,15 @@ def test_on_real_sites_own_follows_from_the_saved_estimates(public_files, tmp_pa
         errors = (saved.predict(tests[name], name) - tests[name][label] for name in saved.nodes)
         assert own[key] == pytest.approx([np.mean(each**2) / 2 for each in errors])
     assert ("better" in lines(result.summary)["sites"]) == (own["gain_db"] > 0.1)
+
+
+@pytest.mark.parametrize(("by", "ranked"), [(None, "own.loss"), ("own.gain_db", "own.gain_db")])
+def test_compare_tunes_on_the_sites_own_rows(tmp_path, by, ranked):
+    """Sites that differ do best when they hardly ever exchange."""
+    sites(40, 0).to_csv(path := tmp_path / "sites.csv", index=False)
+    shared = {"engine": "batch", "rounds": 50, "trials": 1, "regret": "off"}
+    shared["data"] = BY_SITE | {"source": str(path), "test": 0.25}
+    entry = {"set": {"algorithm.name": "diffusion"}, "tune": {"algorithm.local_steps": [1, 100]}}
+    found = compare(shared, [entry], by=by, out=tmp_path / "out", quiet=True, jobs=1)
+    assert found.table["algorithm.local_steps"][0] == 100
+    assert (tmp_path / "out/table.csv").read_text().split(",")[4] == ranked
