@@ -14,7 +14,7 @@ from peergrad.agents.peer import Peer
 from peergrad.base.arrays import Array
 from peergrad.experiments.engines.sim import Simulation
 from peergrad.learning.algorithms.base import Inbox, Tick
-from peergrad.results.scoring import Status
+from peergrad.results.summary import Status
 
 ROUNDING = 1e-9
 FLOAT32_ROUNDING = 1e-5
@@ -244,14 +244,14 @@ class Termination(Checker):
 
     def look(self) -> None:
         if self.simulation.now > 60 + 100 * self.config.rounds / (self.simulation.trial.pace or 1):
-            self.fail(f"the nodes are {self.simulation.state.standings}")
+            self.fail(f"the nodes are {self.simulation.state.conditions}")
 
     def finish(self, status: Status) -> None:
         self.ran.add(self.name)
-        standings = self.simulation.state.standings
+        conditions = self.simulation.state.conditions
         wanted = [("done",) if stays else ("down", "paused") for stays in self.members]
-        if any(own not in allowed for own, allowed in zip(standings, wanted, strict=True)):
-            self.fail(f"the run {status}, and the nodes are {standings}")
+        if any(own not in allowed for own, allowed in zip(conditions, wanted, strict=True)):
+            self.fail(f"the run {status}, and the nodes are {conditions}")
 
 
 class Members(Checker):

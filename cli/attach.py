@@ -19,7 +19,7 @@ from peergrad.scenario import Scenario, load_scenario
 from peergrad.scenario.orders import parse_order
 from peergrad.scenario.steering import listing
 from peergrad.views.console import closing_lines
-from peergrad.views.dashboard.feeds import LiveFeed, ReplayFeed, RunFeed
+from peergrad.views.dashboard.sources import LiveSource, ReplaySource, RunSource
 from peergrad.views.dashboard.state import RunState, network_from
 from peergrad.views.dashboard.tables import fault_state
 
@@ -39,10 +39,10 @@ def on_a_terminal() -> bool:
     return os.environ.get("TERM") != "dumb"
 
 
-def dashboard(feed: RunFeed, closes: Callable[[bool], bool] = lambda _: False) -> "Dashboard":
+def dashboard(source: RunSource, closes: Callable[[bool], bool] = lambda _: False) -> "Dashboard":
     from peergrad.views.dashboard.app import Dashboard  # Textual is slow to import
 
-    return Dashboard(feed, parse_order, closes)
+    return Dashboard(source, parse_order, closes)
 
 
 def give_order(run: str, words: list[str], keys: Path | None) -> list[str]:
@@ -63,19 +63,19 @@ def watch(run: str, keys: Path | None) -> None:
                 "Use `peergrad report` for a page, or read the run's metrics.csv."
             )
         if folder:
-            feed = feed_of(folder, load_scenario(folder.scenario), stack)
+            source = source_of(folder, load_scenario(folder.scenario), stack)
         else:
             client = stack.enter_context(_remote(run, keys))
             client.ask(Look())  # a wrong address or key is told before the screen is taken
-            feed = LiveFeed(RunState(run), client.read, client.ask)
-        dashboard(feed).show()
+            source = LiveSource(RunState(run), client.read, client.ask)
+        dashboard(source).show()
     if folder and not is_locked(folder.path) and (summary := folder.read_json(folder.summary)):
         print(*closing_lines(summary), sep="\n")
-    elif isinstance(feed, LiveFeed) and feed.run_state.situation.held:
+    elif isinstance(source, LiveSource) and source.run_state.situation.held:
         print("The run is still held. `peergrad fault RUN resume` lets it go on.")
 
 
-def feed_of(folder: RunFolder, scenario: Scenario, stack: ExitStack) -> RunFeed:
+def source_of(folder: RunFolder, scenario: Scenario, stack: ExitStack) -> RunSource:
     """Attached to the run in this folder, or else its replay."""
     read = partial(read_excerpt, folder)
     run_state = RunState(scenario.algorithm.name or "", scenario.rounds, scenario.trials)
@@ -85,11 +85,11 @@ def feed_of(folder: RunFolder, scenario: Scenario, stack: ExitStack) -> RunFeed:
         client = stack.enter_context(reach(folder))
     except InputError as error:
         if is_locked(folder.path):
-            return LiveFeed(run_state, read, refusal=str(error))
+            return LiveSource(run_state, read, refusal=str(error))
         if not folder.metrics.exists():
             raise InputError(f"{folder.path} has no metrics.csv: nothing to replay.") from None
-        return ReplayFeed(run_state, read)
-    return LiveFeed(run_state, read, client.ask)
+        return ReplaySource(run_state, read)
+    return LiveSource(run_state, read, client.ask)
 
 
 def _is_address(run: str) -> bool:

@@ -12,7 +12,7 @@ import psutil
 
 from peergrad.base.errors import InputError, PeergradError
 from peergrad.base.text import printable
-from peergrad.cli.attach import dashboard, feed_of, on_a_terminal
+from peergrad.cli.attach import dashboard, on_a_terminal, source_of
 from peergrad.cli.summary import conclude
 from peergrad.deploy.remote import choose_supervisors
 from peergrad.experiments.carrying_on import is_complete, resumed_scenario, starts_again
@@ -123,7 +123,7 @@ def _show_dashboard(running: Run, outcome: "Future[RunSummary]") -> None:
 
     try:
         with ExitStack() as stack:
-            dashboard(feed_of(running.folder, running.experiment.scenario, stack), closes).show()
+            dashboard(source_of(running.folder, running.experiment.scenario, stack), closes).show()
     except PeergradError as error:
         print(printable(f"{error} The run goes on without the dashboard."), flush=True)
         _show_rows(running, outcome)

@@ -11,8 +11,8 @@ from peergrad.agents import checkpoints
 from peergrad.agents.spec import AgentSpec
 from peergrad.base.errors import InputError
 from peergrad.deploy.orders import Saved
-from peergrad.monitor.accounts import Account, Accounts, Clocks, Spool
-from peergrad.monitor.trial_state import Standing
+from peergrad.monitor.totals import Clocks, NodeTotals, Spool, TrialTotals
+from peergrad.monitor.trial_state import NodeCondition
 from peergrad.protocol.messages import Snapshot
 from peergrad.protocol.packing import pack, unpack
 from peergrad.results.trial import Trial
@@ -20,14 +20,14 @@ from peergrad.results.trial import Trial
 KEPT = 2
 FORMAT = 2
 
-_Found = dict[int, tuple[Snapshot | Saved, Account]]
+_Found = dict[int, tuple[Snapshot | Saved, NodeTotals]]
 
 
 @dataclass(frozen=True)
 class CheckpointSet:
     round: int
     snapshots: dict[int, Snapshot]  # none for a node that was not running
-    accounts: list[Account]
+    totals: list[NodeTotals]
 
     def continuing(self, spec: AgentSpec) -> AgentSpec:
         """Ledgers hold only in lock-step, where both ends of an edge saved at the same moment."""
@@ -45,23 +45,23 @@ class CheckpointSets:
         self._partial: dict[int, _Found] = {}
 
     def add(
-        self, snapshot: Snapshot | Saved, accounts: Accounts, standings: Sequence[Standing]
+        self, snapshot: Snapshot | Saved, totals: TrialTotals, conditions: Sequence[NodeCondition]
     ) -> int:
         """The round of the set that this completes, or 0."""
         every = self._trial.checkpoint_rounds
         last = snapshot.round == self._trial.config.rounds
         round_ = snapshot.round if last else snapshot.round // every * every
         found = self._partial.setdefault(round_, {})
-        found[snapshot.node] = snapshot, accounts.nodes[snapshot.node].settled()
+        found[snapshot.node] = snapshot, totals.nodes[snapshot.node].settled()
         for old in sorted(self._partial)[: -2 * KEPT]:
             del self._partial[old]
-        if any(own == "learning" and node not in found for node, own in enumerate(standings)):
+        if any(own == "learning" and node not in found for node, own in enumerate(conditions)):
             return 0
         self._partial = {later: own for later, own in self._partial.items() if later > round_}
-        self._write(round_, found, accounts)
+        self._write(round_, found, totals)
         return round_
 
-    def _write(self, round_: int, found: _Found, accounts: Accounts) -> None:
+    def _write(self, round_: int, found: _Found, totals: TrialTotals) -> None:
         packed = [
             own.packed.view(np.uint8) if isinstance(own, Saved) else np.frombuffer(pack(own), "u1")
             for own, _ in found.values()
@@ -69,11 +69,11 @@ class CheckpointSets:
         arrays: checkpoints.Arrays = {"snapshots": np.concatenate(packed)}
         arrays["sizes"] = np.array([*map(len, packed)])
         listed = []
-        for node, current in enumerate(accounts.nodes):
-            account = found[node][1] if node in found else current.settled()
-            listed.append({"consumed": account.consumed, "traffic": account.earlier_traffic})
-            if account.clocks:
-                arrays[f"clocks/{node}"] = account.clocks
+        for node, current in enumerate(totals.nodes):
+            total = found[node][1] if node in found else current.settled()
+            listed.append({"consumed": total.consumed, "traffic": total.earlier_traffic})
+            if total.clocks:
+                arrays[f"clocks/{node}"] = total.clocks
         path = self._folder / f"trial-{self._trial.number}-round-{round_}.npz"
         checkpoints.save(path, {"format": FORMAT, "round": round_, "accounts": listed}, arrays)
         for old in self._paths()[: -1 if round_ == self._trial.config.rounds else -KEPT]:
@@ -87,14 +87,14 @@ class CheckpointSets:
         if not (paths := self._paths()):
             return None
         meta, arrays = checkpoints.load(paths[-1], FORMAT)
-        accounts, spool = [], Spool()
+        totals, spool = [], Spool()
         for node, own in enumerate(meta["accounts"]):
             consumed, clocks = [(start, stop) for start, stop in own["consumed"]], Clocks(spool)
             clocks.extend(arrays.get(f"clocks/{node}", np.zeros(0)))
-            accounts.append(Account(consumed, clocks, Counter(own["traffic"])))
+            totals.append(NodeTotals(consumed, clocks, Counter(own["traffic"])))
         snapshots = _unpacked(arrays) if meta["format"] > 1 else from_format_1(arrays)
         network = self._trial.network
-        if len(accounts) != network.nodes or any(
+        if len(totals) != network.nodes or any(
             len(own.state["node.w"]) != self._trial.config.model.size
             or (len(own.peers) != network.degrees[node] and not self._trial.stages)
             for node, own in snapshots.items()
@@ -102,7 +102,7 @@ class CheckpointSets:
             raise InputError(
                 f"{paths[-1]} doesn't fit the scenario: its graph or its data have changed since."
             )
-        return CheckpointSet(meta["round"], snapshots, accounts)
+        return CheckpointSet(meta["round"], snapshots, totals)
 
 
 def _unpacked(arrays: checkpoints.Arrays) -> dict[int, Snapshot]:

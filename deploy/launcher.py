@@ -20,14 +20,15 @@ from peergrad.deploy.process_table import ProcessTable, agent_name, is_agent, no
 from peergrad.deploy.supervisors import Supervisors
 from peergrad.learning.samples import Table
 from peergrad.learning.torch_model import TorchModel
-from peergrad.monitor.accounts import Accounts
 from peergrad.monitor.service import MonitorJob, Optimum
+from peergrad.monitor.totals import TrialTotals
 from peergrad.monitor.trial_state import TrialState
 from peergrad.protocol.frames import launched_run_name
 from peergrad.protocol.membership import MONITOR
 from peergrad.protocol.messages import Contact, Listening, Notice, Steer, Stop
 from peergrad.protocol.packing import unpack
-from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.scoring import TrialResult
+from peergrad.results.summary import Status
 from peergrad.results.trial import EventLog, Trial
 
 STOPPING_S = 3.0  # without any news, after which a process that was told to stop is killed
@@ -69,7 +70,7 @@ class Launch:
         self._processes = ProcessTable(supervisors, events, self)
         self._checkpoints = CheckpointSets(events.folder.checkpoints, trial)
         self._resumed: CheckpointSet | None = self._checkpoints.newest()
-        self._accounts = Accounts(trial, self._resumed.accounts if self._resumed else None)
+        self._totals = TrialTotals(trial, self._resumed.totals if self._resumed else None)
 
         names = [*map(agent_name, range(len(self.hosts))), "monitor", "coordinator"]
         listen_configs = supervisors.listen_configs(
@@ -131,7 +132,7 @@ class Launch:
             if status is None and self._handle.interrupted.is_set():
                 status = "interrupted"
         self._stop(status)
-        result = self._accounts.result(status, self.state.round)
+        result = self._totals.result(status, self.state.round)
         result.timing = self.state.timing(self._events.command_started_at)
         result.reason = self._failure
         if reason := self._monitor_failure:
@@ -141,7 +142,7 @@ class Launch:
 
     def _start_monitor(self, coordinator: Contact) -> None:
         folder, resumed = self._events.folder, self._resumed
-        consumed = [account.consumed for account in resumed.accounts] if resumed else None
+        consumed = [total.consumed for total in resumed.totals] if resumed else None
         job = MonitorJob(
             self._run,
             self.trial,
@@ -208,7 +209,7 @@ class Launch:
         spec = trial.agent_spec(node, self._run)
         patience_s = spec.start_patience_s + _HANDSHAKE_S * trial.network.edges
         spec = replace(spec, steer=self.steering, start_patience_s=patience_s)
-        spec = replace(spec, earlier_bytes=self._accounts.nodes[node].earlier_traffic["bytes"])
+        spec = replace(spec, earlier_bytes=self._totals.nodes[node].earlier_traffic["bytes"])
         if restarted := state.incarnations[node] > 1:
             moment = state.moment(time.monotonic())
             spec = replace(spec, incarnation=state.incarnations[node], restarted_at=moment)
@@ -227,16 +228,16 @@ class Launch:
 
     def _hopeless(self) -> str | None:
         """Why the trial cannot go on, where its state would not show it."""
-        supervisors, standings = self._supervisors, self.state.standings
+        supervisors, conditions = self._supervisors, self.state.conditions
         if supervisors.home.lost:
             why = supervisors.home.lost.reason
             return f"The supervisor on this machine was lost: {why}. Go on with --resume."
         lost = [f"{host.name} ({host.lost.reason})" for host in supervisors.hosts if host.lost]
-        if lost and all(own == "dead" for own in standings):
+        if lost and all(own == "dead" for own in conditions):
             return f"No node is left after the loss of {', '.join(lost)}.\nGo on with --resume."
         quiet_s = time.monotonic() - self._processes.heard_at
         sending = any(host.backlog for host in supervisors.hosts if not host.lost)
-        if quiet_s > STALLED_START_S and not sending and set(standings) <= {"starting", "dead"}:
+        if quiet_s > STALLED_START_S and not sending and set(conditions) <= {"starting", "dead"}:
             return f"No agent had its neighbours after {quiet_s:.0f} s. Their logs may say why."
         return None
 
@@ -259,16 +260,16 @@ class Launch:
 
     def _is_starting(self, name: str) -> bool:
         node = node_of(name)
-        return node is not None and self.state.standings[node] == "starting"
+        return node is not None and self.state.conditions[node] == "starting"
 
     def summed(self, summary: Summary) -> None:
         now = time.monotonic()
         for progress in summary.progress:
-            self._accounts.add(progress)
+            self._totals.add(progress)
             self.state.heard(progress, now)
         self.state.heard_of(summary.heard.tolist(), summary.round, now)
         for saved in summary.saved:
-            if round_ := self._checkpoints.add(saved, self._accounts, self.state.standings):
+            if round_ := self._checkpoints.add(saved, self._totals, self.state.conditions):
                 self.log("checkpoint", None, round_=round_)
 
     def said(self, name: str, message: bytearray) -> None:
@@ -304,8 +305,8 @@ class Launch:
             return
         if (node := node_of(name)) is not None:
             self._addressless.discard(node)
-            if self.state.standings[node] != "done":  # or it has said all that matters
-                self._accounts.died(node)
+            if self.state.conditions[node] != "done":  # or it has said all that matters
+                self._totals.died(node)
                 self.state.exited(node, time.monotonic(), role="agent", status=status)
                 self._excuse(node)
             return
@@ -318,7 +319,7 @@ class Launch:
         self.log("died", None, role=name, status=status, host=self._supervisors.home.name, **why)
         if self._stopping or self._failure:
             return
-        needed = self.state.began_at is None and "starting" in self.state.standings
+        needed = self.state.began_at is None and "starting" in self.state.conditions
         if needed and name == "coordinator":
             self._start_coordinator()
 

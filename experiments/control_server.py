@@ -151,7 +151,7 @@ class _ControlServer:
 
     def _follow(self, launch: Launch) -> None:
         state, now = launch.state, time.monotonic()
-        moving = "learning" in state.standings
+        moving = "learning" in state.conditions
         self._steering.observe(state.round, state.seconds(now), now, moving)
         wanted, present = self._steering.steer, launch.steering
         if (wanted.pace, wanted.held) != (present.pace, present.held):  # also in each new trial
@@ -175,7 +175,7 @@ def _revive(order: Heal, launch: Launch) -> str:
     """Restart nodes that no fault killed, and give their names."""
     network, state = launch.trial.network, launch.state
     chosen = range(network.nodes) if order == Heal() else map(network.number, order.nodes)
-    dead = [node for node in chosen if state.standings[node] == "dead"]
+    dead = [node for node in chosen if state.conditions[node] == "dead"]
     for node in dead:
         state.revive(node)
     return ", ".join(str(network.names[node]) for node in dead)

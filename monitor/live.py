@@ -19,9 +19,9 @@ from peergrad.results.curves import Curves, over_nodes, theory_of, theory_rows
 from peergrad.results.folder import FORMAT, Metric, RunFolder
 from peergrad.results.own import is_hurt, own_gain_db
 from peergrad.results.reported import known_mean
-from peergrad.results.summary import Headline
+from peergrad.results.summary import Headline, decibels
 from peergrad.results.trial import Trial
-from peergrad.results.verdict import Verdict, decibels
+from peergrad.results.verdict import Verdict
 
 MAX_LINKS = 500  # the worst are listed
 LINK_COLUMNS = ("from", "to", "heard", "delivered", "lost", "bytes", "delay_rounds", "delay_s")

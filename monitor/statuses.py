@@ -7,12 +7,13 @@ import numpy as np
 
 from peergrad.base.arrays import Array, Mask
 from peergrad.learning.scoring.baselines import Consumed
-from peergrad.monitor.accounts import Accounts
+from peergrad.monitor.totals import TrialTotals
 from peergrad.monitor.trial_state import Log, TrialState
 from peergrad.protocol.membership import AgentStatus
 from peergrad.protocol.messages import Progress, Ranges
 from peergrad.results.reported import ReportedScores
-from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.scoring import TrialResult
+from peergrad.results.summary import Status
 from peergrad.results.trial import Trial
 
 STRAGGLER_S = 6.0  # of silence, after which those that have finished make the result
@@ -30,7 +31,7 @@ class Statuses:
         if old and (old.incarnation, old.last) > (status.incarnation, False):
             return False
         fresh = not old or old.incarnation != status.incarnation
-        if fresh and self.state.standings[node] not in _GONE:
+        if fresh and self.state.conditions[node] not in _GONE:
             self.state.exited(node, now, role="agent")
         self.latest[node] = replace(status, encoding=None)
         if fresh:
@@ -54,7 +55,7 @@ class Statuses:
 
     @property
     def alive(self) -> Mask:
-        return ~np.isin(self.state.standings, _GONE)
+        return ~np.isin(self.state.conditions, _GONE)
 
     @property
     def ended(self) -> list[int]:
@@ -91,12 +92,12 @@ class Statuses:
 
     def result(self, trial: Trial, outcome: Status, reported: list[Ranges]) -> TrialResult:
         """A node that gave no last status counts with the steps that it `reported`."""
-        accounts = Accounts(trial)
+        totals = TrialTotals(trial)
         for node, status in self.latest.items():
             progress = status.progress
-            accounts.add(progress if status.last else _guessed(progress, reported[node]))
-        accounts.estimates = self.estimates(trial.config.model.size)
-        result = accounts.result(outcome, self.state.round)
+            totals.add(progress if status.last else _guessed(progress, reported[node]))
+        totals.estimates = self.estimates(trial.config.model.size)
+        result = totals.result(outcome, self.state.round)
         result.timing = self.timing()
         return result
 

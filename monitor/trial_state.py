@@ -13,11 +13,11 @@ from peergrad.protocol.faults import Fault, FaultSchedule
 from peergrad.protocol.faults.members import absence
 from peergrad.protocol.membership import ABSENT_S
 from peergrad.protocol.messages import Progress, State
-from peergrad.results.scoring import Status
+from peergrad.results.summary import Status
 from peergrad.results.trial import Trial
 
 #: "down" is crashed by a fault, and comes back when that ends. "dead" is by anything else.
-Standing = State | Literal["starting", "down", "dead"]
+NodeCondition = State | Literal["starting", "down", "dead"]
 Log = Callable[..., None]  # the event's name, then the node's number and any details
 _RUNNING = ("starting", "joining", "learning", "crashed")
 _SPEAKING = ("joining", "learning", "paused", "crashed")
@@ -37,7 +37,7 @@ class TrialState:
         """With no `trial` there is no launcher: nodes restart themselves, at any time."""
         self._rounds, self._trial, self._log = rounds, trial, log
         self._unheard_s = max(unheard_s, 5 * report_gap_s(nodes))
-        self.standings: list[Standing] = ["starting"] * nodes
+        self.conditions: list[NodeCondition] = ["starting"] * nodes
         self.incarnations = [1] * nodes
         self.round = 0
         self.began_at: float | None = None  # when the last node began
@@ -76,7 +76,7 @@ class TrialState:
         self._returning = {moves[node] for node in old._returning if node in moves}
         self._unbegun -= {after for node, after in moves.items() if node not in old._unbegun}
         for node, after in moves.items():
-            self.standings[after] = old.standings[node]
+            self.conditions[after] = old.conditions[node]
             self._heard_at[after], self.pauses_s[after] = old._heard_at[node], old.pauses_s[node]
 
     def seconds(self, now: float) -> float:
@@ -88,7 +88,7 @@ class TrialState:
 
     def heard(self, progress: Progress, now: float) -> None:
         node, state = progress.node, progress.state
-        before, self.standings[node], self._heard_at[node] = self.standings[node], state, now
+        before, self.conditions[node], self._heard_at[node] = self.conditions[node], state, now
         if state == "joining":
             return
         if self._epoch is None:
@@ -114,8 +114,8 @@ class TrialState:
             self._heard_at[node] = now
 
     def exited(self, node: int, now: float, **details: object) -> None:
-        by_fault = self.standings[node] == "crashed"
-        self.standings[node] = "down" if by_fault else "dead"
+        by_fault = self.conditions[node] == "crashed"
+        self.conditions[node] = "down" if by_fault else "dead"
         self._returning.add(node)
         event = absence(self.faults, node, *self.moment(now)) if by_fault else None
         if event == "absent":
@@ -129,9 +129,9 @@ class TrialState:
         if (away_s := now - self._watched_at) > ABSENT_S / 3:
             self._heard_at = [min(at + away_s, now) for at in self._heard_at]
         self._watched_at = now
-        for node, standing in enumerate(self.standings):
+        for node, condition in enumerate(self.conditions):
             if (
-                standing in _SPEAKING
+                condition in _SPEAKING
                 and now - self._heard_at[node] > ABSENT_S + self.pauses_s[node]
             ):
                 self.exited(node, now, role="agent")
@@ -144,18 +144,18 @@ class TrialState:
 
     def revive(self, node: int) -> None:
         """Restart a dead node as soon as no fault keeps it down."""
-        if self.standings[node] == "dead":
-            self.standings[node] = "down"
+        if self.conditions[node] == "dead":
+            self.conditions[node] = "down"
 
     def restarts(self, now: float) -> list[int]:
         """The nodes to start again now, under their new `incarnations`. It logs faults too."""
         self.log_faults(now)
-        if "down" not in self.standings:
+        if "down" not in self.conditions:
             return []
         crashed = self._fault_schedule.under("crash", *self.moment(now))
-        due = [k for k, own in enumerate(self.standings) if own == "down" and not crashed[k]]
+        due = [k for k, own in enumerate(self.conditions) if own == "down" and not crashed[k]]
         for node in due:
-            self.standings[node], self._heard_at[node] = "starting", now
+            self.conditions[node], self._heard_at[node] = "starting", now
             self.incarnations[node] += 1
         return due
 
@@ -185,13 +185,13 @@ class TrialState:
 
     def verdict(self, now: float) -> Status | None:
         """None while the trial goes on."""
-        standings = self.standings
-        if "diverged" in standings:
+        conditions = self.conditions
+        if "diverged" in conditions:
             return "diverged"
-        done = "done" in standings
-        for standing, heard_at in zip(standings, self._heard_at, strict=True):
+        done = "done" in conditions
+        for condition, heard_at in zip(conditions, self._heard_at, strict=True):
             # A stopped process must not keep those that have finished waiting for ever.
-            awaited = standing in _RUNNING if self._trial else standing != "done"
+            awaited = condition in _RUNNING if self._trial else condition != "done"
             if awaited and not (done and now - heard_at > self._unheard_s):
                 return None
         if done:
@@ -203,10 +203,10 @@ class TrialState:
         if now - self._stilled_at > _WAKING_S:
             return False
         paused = self._fault_schedule.under("pause", *self.moment(now))
-        return any(own == "paused" and not paused[k] for k, own in enumerate(self.standings))
+        return any(own == "paused" and not paused[k] for k, own in enumerate(self.conditions))
 
     def _may_recover(self, now: float) -> bool:
-        if "paused" not in self.standings and "down" not in self.standings:
+        if "paused" not in self.conditions and "down" not in self.conditions:
             return False
         seconds = self.seconds(now) - _WAKING_S
         return self.attended or any(

@@ -33,8 +33,7 @@ from peergrad.results.curves import (
 from peergrad.results.folder import Metric, RunFolder
 from peergrad.results.own import own_values
 from peergrad.results.reported import MEASURES, YARDSTICKS, ReportedScores, known_mean
-from peergrad.results.summary import MessageTotals
-from peergrad.results.summary import Status as Status
+from peergrad.results.summary import MessageTotals, Status
 from peergrad.results.trial import Trial
 from peergrad.results.verdict import BLOWN_UP, Measured, Verdict, Warnings, data_differ, of_new_rows
 

@@ -17,7 +17,6 @@ from peergrad.learning.scoring.measures import constant_accuracy, measure, worst
 from peergrad.learning.scoring.risk import Objective
 from peergrad.learning.scoring.theory import Prediction
 from peergrad.results.summary import MARGIN_DB
-from peergrad.results.summary import decibels as decibels
 from peergrad.results.trial import Trial
 
 Warnings = list[dict[str, Any]]  # as they are stored

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from peergrad.results.summary import TYPES, ByNode
-from peergrad.results.summary import flat as flat
+from peergrad.results.summary import TYPES, ByNode, flat
 
 Row = dict[str, Any]  # by dotted key
 #: Holds a summary to a scenario's [expect] table. For each line: key, threshold, value, met.

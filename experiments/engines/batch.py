@@ -20,7 +20,8 @@ from peergrad.learning.scoring.baselines import Baselines, Consumed
 from peergrad.protocol.faults import FaultSchedule
 from peergrad.protocol.faults.lies import Liars, liars_among
 from peergrad.protocol.messages import Ranges
-from peergrad.results.scoring import Baseline, Status, TrialResult
+from peergrad.results.scoring import Baseline, TrialResult
+from peergrad.results.summary import Status
 from peergrad.results.trial import Trial
 
 CACHED_NUMBERS = 40_000  # in one array of the links' state: beyond it, width gains nothing

@@ -17,7 +17,8 @@ from peergrad.learning.scoring.risk import Objective
 from peergrad.monitor.trial_state import fault_event
 from peergrad.results.curves import Curves
 from peergrad.results.folder import Metric, RunFolder
-from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.scoring import TrialResult
+from peergrad.results.summary import Status
 from peergrad.results.trial import EventLog, Trial
 
 EXCHANGE_S = 2 * LATENCY_S  # on the batch engine's clock: the longest that a link takes on sim

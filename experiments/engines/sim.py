@@ -17,13 +17,14 @@ from peergrad.agents.timing import NOMINAL_PACE
 from peergrad.coordinator.membership import Directory
 from peergrad.deploy.checkpoint_sets import CheckpointSets
 from peergrad.learning.randomness import Purpose, generator
-from peergrad.monitor.accounts import Accounts
 from peergrad.monitor.scorekeeper import Scorekeeper
+from peergrad.monitor.totals import TrialTotals
 from peergrad.monitor.trial_state import Log, TrialState
 from peergrad.protocol.frames import SIMULATED_RUN
 from peergrad.protocol.messages import Notice, Progress, Report, Steer
 from peergrad.protocol.packing import Bytes
-from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.scoring import TrialResult
+from peergrad.results.summary import Status
 from peergrad.results.trial import Trial
 
 LATENCY_S = 200e-6  # of a link, and as much again at random; it keeps its frames in order
@@ -38,12 +39,12 @@ class Simulation:
     ) -> None:
         """It goes on from what is `saved`, and adds its last round."""
         self._saved, self._resumed = saved, saved.newest() if saved else None
-        earlier = self._resumed.accounts if self._resumed else None
+        earlier = self._resumed.totals if self._resumed else None
         self.first_round = self._resumed.round if self._resumed else 0
         nodes, partition = trial.network.nodes, trial.partition
         self.trial, self._log, self.now = trial, log, 0.0
         self.state = TrialState.of(trial, log, 0.0)
-        self.accounts = Accounts(trial, earlier)
+        self.totals = TrialTotals(trial, earlier)
         self.keeper = Scorekeeper(nodes, trial.config.model.size, trial.marks, 0.0)
         self.agents: dict[int, AgentCore] = {}  # the living
         seed = int(generator(partition.seed, partition.trial, Purpose.TIMING).integers(2**63))
@@ -73,7 +74,7 @@ class Simulation:
             steer=Steer(trial.faults, pace),
             checkpoint_rounds=trial.config.rounds if self._saved else 0,
             incarnation=incarnation,
-            earlier_bytes=self.accounts.nodes[node].earlier_traffic["bytes"],
+            earlier_bytes=self.totals.nodes[node].earlier_traffic["bytes"],
             restarted_at=self.state.moment(self.now) if incarnation > 1 else None,
         )
         if self._resumed:
@@ -125,16 +126,16 @@ class Simulation:
             if isinstance(message, Report):
                 self.keeper.add(message, now)
             elif isinstance(message, Progress):
-                self.accounts.add(message)
+                self.totals.add(message)
                 self.state.heard(message, now)
             elif isinstance(message, Notice):
                 self._log(message.event, node, round_=message.round, neighbour=message.neighbour)
             elif self._saved:
-                self._saved.add(message, self.accounts, self.state.standings)
+                self._saved.add(message, self.totals, self.state.conditions)
         agent.events.clear()
         if agent.state == "crashed":
             del self.agents[node], self._listening[self._directory.addresses[node]]
-            self.accounts.died(node)
+            self.totals.died(node)
             self.state.exited(node, now)
             return
         at = agent.wake_at if agent.wake_at > now else now
@@ -149,7 +150,7 @@ class Simulation:
         for agent in list(self.agents.values()):
             agent.stop(self.now)
             self._settle(agent)
-        result = self.accounts.result(status, self.state.round)
+        result = self.totals.result(status, self.state.round)
         result.fingerprint = self._trace.hexdigest()
         return result
 

@@ -19,7 +19,7 @@ from peergrad.graphs.layout import layout
 from peergrad.graphs.network import Network
 from peergrad.learning.scoring.objective import objective_of
 from peergrad.learning.scoring.theory import mean_square_bound
-from peergrad.results.verdict import decibels
+from peergrad.results.summary import decibels
 from peergrad.views.figures import INK, LEARNERS, MUTED, PALETTE, add_legend, label_axes, new_figure
 
 NODES = 8

@@ -16,11 +16,12 @@ from peergrad.base.errors import InputError
 from peergrad.base.text import shown
 from peergrad.base.version import VERSION
 from peergrad.experiments.sweep.cell import Preparer
+from peergrad.results.summary import flat
 from peergrad.scenario import Scenario, load_scenario
 from peergrad.scenario.digests import file_digest
 from peergrad.scenario.keys import split_values, value_for
 from peergrad.views.sweeps import Cell, Plan
-from peergrad.views.values import flat, settings_text
+from peergrad.views.values import settings_text
 
 MAX_CELLS = 10_000
 

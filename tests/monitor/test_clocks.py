@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peergrad.monitor.accounts import HELD, Clocks, Spool
+from peergrad.monitor.totals import HELD, Clocks, Spool
 
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2 * HELD)), max_size=12))

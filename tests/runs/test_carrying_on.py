@@ -7,7 +7,7 @@ from peergrad.cli import app
 from peergrad.experiments.carrying_on import carry_on, resumed_scenario
 from peergrad.learning.learner import Learner
 from peergrad.results.folder import RunFolder
-from peergrad.views.values import flat
+from peergrad.results.summary import flat
 
 SMALL = {"graph": {"nodes": 3}, "data": {"dim": 3}, "model": {"rho": 0.1}, "quiet": True}
 LOSS = [{"kind": "loss", "probability": 0.3, "burst": 2}]

@@ -22,7 +22,6 @@ from peergrad.base.errors import InputError, PeergradError, RunError
 from peergrad.base.text import printable
 from peergrad.graphs.layout import layout
 from peergrad.protocol.control import Heal, Hold, Inject, Name, Order, Pace
-from peergrad.views.dashboard.feeds import ReplayFeed, RunFeed
 from peergrad.views.dashboard.keys import KEYS, KeyOrders, change_pace, footer, help_lines
 from peergrad.views.dashboard.painter import (
     MAX_LINKS,
@@ -32,6 +31,7 @@ from peergrad.views.dashboard.painter import (
     progress_line,
     rule,
 )
+from peergrad.views.dashboard.sources import ReplaySource, RunSource
 
 REFRESH_S = 0.25
 PLOT_DUTY = 0.02  # of one core: plotext is slow, and the agents need the cores
@@ -101,15 +101,15 @@ class Dashboard(App[None]):
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(
-        self, feed: RunFeed, parse: Parser, closes: Callable[[bool], bool] = lambda _: False
+        self, source: RunSource, parse: Parser, closes: Callable[[bool], bool] = lambda _: False
     ) -> None:
         """`closes(touched)` says when to leave unasked, given whether any key was pressed."""
         super().__init__(ansi_color=True)
-        self.feed, self.run_state = feed, feed.run_state
+        self.source, self.run_state = source, source.run_state
         self._parse, self._closes = parse, closes
-        self.painter = Painter(feed.run_state, colour=not self.no_color)
+        self.painter = Painter(source.run_state, colour=not self.no_color)
         self.panels = {name: Panel(name) for name in _PANELS}
-        self._replay = isinstance(feed, ReplayFeed)
+        self._replay = isinstance(source, ReplaySource)
         self._thread = ThreadPoolExecutor(1)
         self._touched = False
         self._sheet: str | None = None  # what covers the panels: the help or the event log
@@ -155,8 +155,8 @@ class Dashboard(App[None]):
     async def _follow(self) -> None:
         try:
             while not self._closes(self._touched):
-                news = await self._aside(self.feed.fetch)
-                self.feed.take(news, time.monotonic())
+                news = await self._aside(self.source.fetch)
+                self.source.take(news, time.monotonic())
                 if not news.more:
                     self._paint()
                     await self._lay_out()
@@ -175,7 +175,7 @@ class Dashboard(App[None]):
         painter, panels, width = self.painter, self.panels, self.size.width
         nodes = painter.look()
         top = [
-            progress_line(self.run_state, self._replay, bool(self.feed.trouble), width),
+            progress_line(self.run_state, self._replay, bool(self.source.trouble), width),
             gain_line(self.run_state, nodes, width),
         ]
         panels["top"].show(top)
@@ -211,8 +211,8 @@ class Dashboard(App[None]):
     def _news(self) -> Text:
         if time.monotonic() < self._message_until:
             return self._message
-        if self.feed.trouble:
-            return Text(printable(self.feed.trouble), "bold red")
+        if self.source.trouble:
+            return Text(printable(self.source.trouble), "bold red")
         if self.run_state.journal.ended:
             return Text(
                 "Press q to leave" + (", or ← to go back." if self._replay else "."), "bold"
@@ -233,9 +233,9 @@ class Dashboard(App[None]):
     async def _give(self, make: Callable[[], Order]) -> None:
         """Keys wait for this, so each order is made knowing the outcome of the last."""
         try:
-            if self.feed.unreachable:
-                raise RunError(self.feed.trouble)
-            self.run_state.situation = await self._aside(self.feed.ask, make())
+            if self.source.unreachable:
+                raise RunError(self.source.trouble)
+            self.run_state.situation = await self._aside(self.source.ask, make())
         except PeergradError as error:
             self._say(str(error), "bold red")
         else:
@@ -343,8 +343,8 @@ class Dashboard(App[None]):
         self._paint()
 
     def action_seek(self, share: float) -> None:
-        if isinstance(self.feed, ReplayFeed):
-            self.feed.seek(share)
+        if isinstance(self.source, ReplaySource):
+            self.source.seek(share)
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self.panels["rows"]:

@@ -1,4 +1,4 @@
-"""All that the dashboard knows of a run at one moment. A feed keeps it up to date."""
+"""All that the dashboard knows of a run at one moment. A source keeps it up to date."""
 
 import json
 import math

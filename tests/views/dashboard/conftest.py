@@ -10,7 +10,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 import pytest
 from running import PEERGRAD, until
 
-from peergrad.cli.attach import dashboard, feed_of
+from peergrad.cli.attach import dashboard, source_of
 from peergrad.results.folder import RunFolder
 from peergrad.scenario import load_scenario
 
@@ -54,7 +54,7 @@ def viewing(monkeypatch):
         with ExitStack() as stack:
             if isinstance(run, os.PathLike):
                 folder = RunFolder(run)
-                run = feed_of(folder, load_scenario(folder.scenario), stack)
+                run = source_of(folder, load_scenario(folder.scenario), stack)
             async with dashboard(run).run_test(size=size) as pilot:
                 yield Viewer(pilot)
 

@@ -16,7 +16,7 @@ from peergrad.cli.attach import give_order
 from peergrad.cli.run_terminal import WATCHED_PACE
 from peergrad.deploy.access import connect
 from peergrad.scenario import load_scenario
-from peergrad.views.dashboard.feeds import LiveFeed
+from peergrad.views.dashboard.sources import LiveSource
 from peergrad.views.dashboard.state import RunState
 
 LEAVE_SCREEN, SHOW_CURSOR = b"\x1b[?1049l", b"\x1b[?25h"
@@ -104,7 +104,7 @@ async def test_the_owner_reaches_a_network_that_was_started_by_hand(tmp_path, vi
             screen.shows("1 link cut")
 
         client = stack.enter_context(connect(address, keys))
-        async with viewing(LiveFeed(RunState(address), client.read, client.ask)) as viewer:
+        async with viewing(LiveSource(RunState(address), client.read, client.ask)) as viewer:
             await viewer.until(lambda: viewer.row("0")[-1:] == ["1/2"])
             await viewer.press("h")
             await viewer.until(lambda: viewer.row("0")[-1:] == ["2/2"])

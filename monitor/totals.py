@@ -16,7 +16,8 @@ from peergrad.base.arrays import Array
 from peergrad.base.files import in_temporary_files
 from peergrad.learning.scoring.baselines import Consumed
 from peergrad.protocol.messages import Progress, Ranges
-from peergrad.results.scoring import Status, TrialResult
+from peergrad.results.scoring import TrialResult
+from peergrad.results.summary import Status
 from peergrad.results.trial import Trial
 
 HELD = 4096  # numbers, for each node
@@ -71,23 +72,23 @@ class Clocks:
 
 
 @dataclass
-class Account:
+class NodeTotals:
     consumed: Ranges
     clocks: Clocks
     earlier_traffic: Counter[str] = field(default_factory=Counter)
     traffic: Counter[str] = field(default_factory=Counter)  # of the present incarnation
 
-    def settled(self) -> "Account":
+    def settled(self) -> "NodeTotals":
         """A copy, ready for the next incarnation."""
-        return Account([*self.consumed], self.clocks.copy(), self.earlier_traffic + self.traffic)
+        return NodeTotals([*self.consumed], self.clocks.copy(), self.earlier_traffic + self.traffic)
 
 
-class Accounts:
-    def __init__(self, trial: Trial, earlier: list[Account] | None = None) -> None:
+class TrialTotals:
+    def __init__(self, trial: Trial, earlier: list[NodeTotals] | None = None) -> None:
         """`earlier` comes from a checkpoint, which doesn't keep the trace for the regret."""
         self._trial = trial
         spool = Spool()
-        self.nodes = earlier or [Account([], Clocks(spool)) for _ in range(trial.network.nodes)]
+        self.nodes = earlier or [NodeTotals([], Clocks(spool)) for _ in range(trial.network.nodes)]
         self._liars = trial.liars.copy()  # an order may name more
         self._seconds = 0.0
         steps = -(-int(trial.first_pass_rows.max()) // max(trial.config.batch_size, 1))
@@ -97,12 +98,12 @@ class Accounts:
         self.played = None if earlier else np.full(shape, np.nan)
 
     def add(self, progress: Progress) -> None:
-        account = self.nodes[progress.node]
-        extend_ranges(account.consumed, progress.consumed)
-        account.clocks.extend(progress.clocks)
+        total = self.nodes[progress.node]
+        extend_ranges(total.consumed, progress.consumed)
+        total.clocks.extend(progress.clocks)
         self._liars[progress.node] |= progress.liar
         self._seconds = max(self._seconds, progress.seconds)
-        account.traffic = Counter(vars(progress.traffic))
+        total.traffic = Counter(vars(progress.traffic))
         if self.played is not None and len(progress.traced_rounds):
             places = self._trial.regret_plan.rounds.searchsorted(progress.traced_rounds)
             self.played[places, progress.node] = progress.trace
@@ -118,10 +119,10 @@ class Accounts:
 
     def result(self, status: Status, round_: int) -> TrialResult:
         ranges, clocks, traffic = [], [], Counter[str]()
-        for account, lies in zip(self.nodes, self._liars, strict=True):
-            ranges.append([] if lies else account.consumed)
-            clocks.append(np.zeros(0) if lies else np.asarray(account.clocks))
-            traffic += account.earlier_traffic + account.traffic
+        for total, lies in zip(self.nodes, self._liars, strict=True):
+            ranges.append([] if lies else total.consumed)
+            clocks.append(np.zeros(0) if lies else np.asarray(total.clocks))
+            traffic += total.earlier_traffic + total.traffic
         consumed = Consumed(ranges, None if self._trial.config.lockstep else clocks)
         # One that is paused may never have heard that its retirement was due.
         self.estimates[self._liars | self._trial.absent_at(round_, self._seconds)] = np.nan

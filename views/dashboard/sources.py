@@ -32,7 +32,7 @@ class Update:
         return any(excerpt.more for excerpt in self.excerpts.values())
 
 
-class RunFeed(ABC):
+class RunSource(ABC):
     def __init__(self, run: RunState, read: Callable[[Read], Excerpt]) -> None:
         self.run_state, self._read = run, read
         self.trouble = ""  # why the state may be stale
@@ -73,7 +73,7 @@ class RunFeed(ABC):
             run.history.read(excerpt.data)
 
 
-class LiveFeed(RunFeed):
+class LiveSource(RunSource):
     def __init__(
         self,
         run: RunState,
@@ -152,7 +152,7 @@ class LiveFeed(RunFeed):
         return f"No news from the monitor for {silent_s:.0f} s." * (silent_s > SILENT_MONITOR_S)
 
 
-class ReplayFeed(RunFeed):
+class ReplaySource(RunSource):
     """The first trial, since only it has a curve for each node."""
 
     def __init__(self, run: RunState, read: Callable[[Read], Excerpt]) -> None:
