@@ -21,7 +21,8 @@ def steps(monkeypatch):
     taken, adapt = set(), Learner.adapt
 
     def noting(self, tick):
-        taken.add(tick.round)
+        if len(self.links.weight):  # the baselines, which have no links, are replayed from round 1
+            taken.add(tick.round)
         adapt(self, tick)
 
     monkeypatch.setattr(Learner, "adapt", noting)
