@@ -1,5 +1,6 @@
 """Glitches, failures and bad models in a fleet of real processes."""
 
+import shutil
 import signal
 
 import numpy as np
@@ -83,7 +84,8 @@ def test_a_label_far_from_zero_is_learned_despite_a_glitch_in_a_file(services, t
 
 def test_a_saved_model_outlasts_a_useless_estimate_and_a_restart(services, tmp_path):
     # The step suits the first rows, and is far too long for rows that are fifteen times as spread.
-    services.plan(PRIVATE + '[algorithm]\nstep = "constant"\nmu = 0.05\n', 1)
+    # If they were standardised, the agent might rescale them in time.
+    services.plan(PRIVATE + 'standardize = false\n[algorithm]\nstep = "constant"\nmu = 0.05\n', 1)
     rng = np.random.default_rng(0)
 
     def rows(count, spread):
@@ -107,11 +109,13 @@ def test_a_saved_model_outlasts_a_useless_estimate_and_a_restart(services, tmp_p
     assert "diverged" in agent.ends_with(1)
     assert saved() == pytest.approx(good, abs=0.05)
 
+    assert "diverged" in start().ends_with(1)  # the rows that it never learned were kept
+    shutil.rmtree(tmp_path / "a0/pipe")
     for state_is_lost in (False, True):
         if state_is_lost:
             (tmp_path / "a0/agent.npz").unlink()
         agent = start()
-        agent.wait_for("no rows for")
+        agent.wait_for(", skipped 0")  # its first line of progress
         agent.process.send_signal(signal.SIGTERM)
         agent.ends_with(130)
         assert saved() == pytest.approx(good, abs=0.2)
