@@ -214,7 +214,11 @@ def _long_steps(study: Study) -> dict[str, StudyRun]:
 
 
 def _claims_of_steps(rivals: dict[str, StudyRun]) -> list[Claim]:
-    diffusion, consensus = (-rivals[name]["gain_db"] for name in ("diffusion", "consensus"))
+    # At this step all end noisier than the zero model, so the summaries give no gain.
+    diffusion, consensus = (
+        decibels(run["excess_risk.mean"], run["excess_risk.alone"])
+        for run in (rivals["diffusion"], rivals["consensus"])
+    )
     measure = f"dB above lone nodes, on K4,4 at a step of {LONG_STEP}"
     return [
         Claim("Section 2", "Diffusion is stable where lone nodes are", measure, diffusion, high=0),

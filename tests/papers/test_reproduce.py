@@ -82,6 +82,8 @@ def test_diffusion_on_the_stand_in(tmp_path):
     gain = claim(tmp_path, "Diffusion gains 9 dB (stand-in data)")
     assert gain["value"] == summary(tmp_path / "runs/stand-in")["gain_db"]
     assert gain["verdict"] == "fails"  # twenty rounds are too few, and the table says so
+    for words in ("Diffusion is stable", "Consensus can be unstable"):  # these have one size
+        assert claim(tmp_path, words)["verdict"] == "holds"
     for text in (output, (tmp_path / "claims.md").read_text()):
         assert "FAILS" in text
         assert "PASCAL alpha and beta, is not used" in text
