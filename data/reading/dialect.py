@@ -131,7 +131,7 @@ def find_separator(origin: str, lines: Sequence[str], first_line: int = 1) -> st
         return " "
     if best < MOST_ROWS * space and space > 0.5:
         rival = max(shares, key=shares.__getitem__)
-        if numbers[" "] >= max(numbers[rival], 1):
+        if numbers[" "] > numbers[rival] and numbers[" "] >= 1:
             return " "
     contenders = [separator for separator, share in shares.items() if share >= 0.7 * best]
     return max(contenders, key=lambda key: (numbers[key], shares[key]), default=",")

@@ -72,7 +72,7 @@ def arrange(origin: str, found: Sequence[Line], hints: Hints, separator: str = "
     body = found[titles + (names is not None) :]
     if not body:
         raise InputError(f"{origin} has a header, but no rows.")
-    units = _unit_rows(body, width) if names else 0
+    units = _unit_rows(body, names) if names else 0
     body = body[units:]
     tops = [names or [], *(record.cells for record in body if len(record.cells) == width)]
     fewest = 1 if names or hints.follows else max(1, len(hints.names))
@@ -83,12 +83,15 @@ def arrange(origin: str, found: Sequence[Line], hints: Hints, separator: str = "
     return Layout(separator, decimal, width, body[0].line, names, titles, found[titles].line, units)
 
 
-def _unit_rows(body: Sequence[Line], width: int) -> int:
+def _unit_rows(body: Sequence[Line], names: Sequence[str]) -> int:
     """How many rows under the header only say more of the columns, as "m/s" and "Avg" do."""
+    width, named = len(names), {*map(folded, names)} - {""}
     below = [cells for _, cells in body[:50] if len(cells) == width and any(map(is_number, cells))]
     for count, (_, cells) in enumerate(body[:MOST_UNIT_ROWS]):
         if len(cells) != width or not below or any(map(is_number, cells)):
             return count
+        if 2 * len(named.intersection(map(folded, cells))) > len(named):
+            return count  # another header, as after a log that was rotated while empty
         columns = zip(map(str.strip, cells), zip(*below, strict=True), strict=True)
         words = [(word, column) for word, column in columns if _is_word(word)]
         is_row = any(word in map(str.strip, column) for word, column in words)

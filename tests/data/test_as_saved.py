@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from peergrad.base.errors import InputError
 from peergrad.data.encoding.encoder import encode_rows
-from peergrad.data.loading import read_file, read_own
+from peergrad.data.loading import read_file, read_own, read_source
 from peergrad.data.section import DataSection
 from peergrad.data.streams import Names, parser_for
 
@@ -268,3 +268,15 @@ def test_data_skip_may_pass_over_many_lines(row, save):
     path = save("\n".join(map(row.format, range(1300))))
     found = cells(read_file(DataSection(source=path, skip=1200), Path(path)))
     assert next(iter(found.values())) == [*range(1200, 1300)]
+
+
+@pytest.mark.parametrize("second", ["x,z,y", "y,z,x"])
+def test_a_header_under_a_header_is_no_row_of_units(tmp_path, second):
+    """A restart reads a log's saved header and then its own, and later ones must still count."""
+    lines = ["x,z,y"]
+    for header in (second, "y,z,x", "x,z,y"):
+        spelled = ",".join(f"{{{name}}}" for name in header.split(","))
+        lines += [header, *(spelled.format(x=k + 0.5, z=k % 3, y=100 + k) for k in range(30))]
+    (path := tmp_path / "log.csv").write_text("\n".join(lines))
+    columns = read_source(DataSection(source=str(path))).columns
+    assert columns["y"].numbers.tolist() == [*range(100, 130)] * 3
