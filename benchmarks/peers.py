@@ -21,7 +21,7 @@ def why_missing(peer: str) -> str | None:
 def command(peer: str, features: int, rounds: int) -> list[str]:
     tuning = {
         "pml": "ob1",
-        "btl": "tcp,self",  # the same transport as ours
+        "btl": "tcp,self",
         "btl_tcp_if_include": "lo",
         "oob_tcp_if_include": "lo",
         "plm": "isolated",

@@ -118,7 +118,7 @@ def test_in_this_process_the_class_itself_runs():
         def combine(self, node, links, inbox, tick):
             pass
 
-    run(algorithm=Counts, engine="sim", **QUICK)
+    run(algorithm=Counts, engine="sim", baselines=False, **QUICK)
     assert next(steps) == 3 * 20
     with pytest.raises(InputError, match="'steps', a range_iterator that cannot be copied"):
         run(algorithm=Counts, **QUICK)

@@ -161,7 +161,7 @@ class Scalar(Quadratic):
         (Unseeded, {}, "rng alone"),
         (Meddling, {}, "changes its arguments"),
         (Scalar, {}, "gradient of shape"),
-        (Quadratic, {"classes": 3}, r"(?s)\(3, 3\) are needed.*classes=3"),
+        (Quadratic, {"classes": 3}, r"(?s)\(16, 3\) are needed.*classes=3"),
     ],
 )
 def test_the_check_catches_each_planted_mistake(model, keys, message):

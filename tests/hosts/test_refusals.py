@@ -35,9 +35,9 @@ def test_hosts_that_cannot_be_logged_in_to(cluster):
 
 
 def test_a_peergrad_that_is_missing_of_another_version_or_another_program(cluster):
-    old = cluster.folder / "old" / "peergrad-0.0.1.dist-info"
-    old.mkdir(parents=True)
-    (old / "METADATA").write_text("Name: peergrad\nVersion: 0.0.1\n")
+    old = cluster.folder / "old" / "sitecustomize.py"
+    old.parent.mkdir()
+    old.write_text("import peergrad.base.version as own\nown.VERSION = '0.0.1'\n")
     output = refusal(
         cluster, "a prefix=PATH=/usr/bin", f"b prefix=PYTHONPATH={old.parent}", "c command=false"
     )

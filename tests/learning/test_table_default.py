@@ -34,7 +34,9 @@ def experiment_of(**keys):
 
 @pytest.mark.parametrize("seed", [21, 1, 2, 24, 4])  # one of each kind that is not wide
 def test_an_ordinary_table_is_learned_as_scikit_learn_learns_it(seed):
-    ours, theirs = both_scores(*table(seed)[1:], rounds=1000)
+    kind, *rest = table(seed)
+    rounds = 5000 if kind == "rare classes" else 1000  # the default, or fewer where they suffice
+    ours, theirs = both_scores(*rest, rounds=rounds)
     assert ours > theirs - MARGIN
 
 

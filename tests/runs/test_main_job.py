@@ -99,7 +99,7 @@ def test_one_node_and_two_both_work(tmp_path, engine, nodes):
 def test_the_optimum_of_a_file_as_stored(tmp_path, public_files, name, optimum):
     source = str(public_files / "data" / name)
     keys = {"data__standardize": False, "data__intercept": False, "model__loss": "logistic"}
-    result = run_here(tmp_path, data__source=source, rounds=100, **keys)
+    result = run_here(tmp_path, data__source=source, rounds=100, model__rho=0.01, **keys)
     assert result["optimum_risk"] == pytest.approx(optimum, abs=1e-8)
 
 
