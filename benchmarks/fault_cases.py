@@ -1,4 +1,4 @@
-"""The scenarios behind the tables of docs/faults.md, and their targets."""
+"""The scenarios behind the tables of docs/results.md, and their targets."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Measure the tables of docs/faults.md: `python -m benchmarks.faults --help`.
+"""Measure the tables of docs/results.md: `python -m benchmarks.faults --help`.
 
 Every cell is `gap_db` of an ordinary run. The exit status is 1 if a target is missed.
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/neural.md and of rare labels: `python -m benchmarks.neural [GROUP ...]`.
+"""The figures of docs/results.md and of rare labels: `python -m benchmarks.neural [GROUP ...]`.
 
 None is timed, so a busy machine gives the same. All but `rare` read Fashion-MNIST, and `twin` and
 `cnn` need PyTorch.

@@ -1,4 +1,4 @@
-"""Measure the tables of docs/algorithms.md: `python -m benchmarks.rivals --help`.
+"""Measure the tables of docs/results.md: `python -m benchmarks.rivals --help`.
 
 The exit status is 1 if a target is missed.
 """

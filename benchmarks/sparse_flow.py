@@ -1,4 +1,4 @@
-"""The figures of docs/sparse-flow.md: `python -m benchmarks.sparse_flow`.
+"""The figures of docs/results.md: `python -m benchmarks.sparse_flow`.
 
 They are in the setting of `benchmarks.neural`, on label-sorted images at mu 0.02. None is timed.
 """

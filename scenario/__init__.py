@@ -1,4 +1,4 @@
-"""The scenario: every key of a run, read from TOML and checked. docs/scenario.md lists them."""
+"""The scenario: every key of a run, read from TOML and checked. docs/reference.md lists them."""
 
 import re
 import tomllib

@@ -38,7 +38,7 @@ class FlowDiffusion(Algorithm):
 
         Σ_k w_k + Σ_links (S − R) = Σ_k w_k,0 − Σ μ_i g
 
-    With `integral` = 0 and no faults, a lock-step run is `diffusion`. docs/maths.md has the rule.
+    With `integral` = 0 and no faults, a lock-step run is `diffusion`. See docs/algorithms.md.
     """
 
     integral: float = 0.03

@@ -38,7 +38,7 @@ class SparseFlow(Algorithm):
         at its receiver:  w += a c     q −= β a c/μ     z += c/2
 
     Every step is w −= μ (g + Σ q). β is `integral`, or the share of the weights that come in a
-    step if that is less. docs/sparse-flow.md gives the rule in full.
+    step if that is less. docs/algorithms.md gives the rule in full.
     """
 
     keep: float = 0.05

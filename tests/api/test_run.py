@@ -38,7 +38,7 @@ def test_the_import_loads_only_what_a_plugin_needs():
 
 def test_every_public_name_exists_and_is_documented(repository):
     page = (repository / "docs/python.md").read_text()
-    assert [name for name in api.__all__ if f"`{name}`" not in page] == []
+    assert [name for name in api.__all__ if not re.search(rf"`{name}[`(]", page)] == []
     assert all(getattr(api, name) for name in api.__all__)
     assert not hasattr(api, "walk")
     members = [name for kind in (api.Result, api.Agent) for name in vars(kind) if name[0] != "_"]

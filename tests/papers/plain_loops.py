@@ -1,4 +1,4 @@
-"""The rules of docs/maths.md, node by node. They share only samples and a graph with peergrad."""
+"""The rules of docs/algorithms.md, node by node. Only samples and a graph are peergrad's."""
 
 import numpy as np
 

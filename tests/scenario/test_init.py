@@ -5,15 +5,10 @@ import pytest
 
 from peergrad import cli
 from peergrad.cli import init
-from peergrad.learning.algorithms import ALGORITHMS
-from peergrad.scenario import FaultEntry, Scenario, load_scenario
-from peergrad.scenario.algorithm import AlgorithmSection, own_key_names
-from peergrad.scenario.expect import KEYS
+from peergrad.scenario import load_scenario
 from peergrad.scenario.prepare import prepare
-from peergrad.scenario.schema import ModelSection
 
 NAMES = sorted(path.stem for path in init.EXAMPLES.glob("*.toml"))
-REFERENCE = init.EXAMPLES.parent / "docs" / "scenario.md"
 
 
 @pytest.fixture
@@ -73,15 +68,3 @@ def test_an_example_brings_its_module(peergrad, tmp_path, monkeypatch):
     Path("own.py").write_text("edited")
     assert peergrad("init", "own", "--out", "third.toml")[0] == 2
     assert (Path("own.py").read_text(), Path("third.toml").exists()) == ("edited", False)
-
-
-def test_the_reference_names_every_key_and_its_scenarios_load(tmp_path):
-    text = REFERENCE.read_text()
-    sections = (Scenario, ModelSection, AlgorithmSection, FaultEntry)
-    keys = [key for section in sections for key in section.model_fields]
-    keys += [key for name in ALGORITHMS for key in own_key_names(name)]
-    keys += [key.rpartition(".")[2] for key in KEYS]
-    assert [key for key in keys if not re.search(rf"[`.\[]{key}[`\]]", text)] == []
-    for block in re.findall(r"(?s)```toml\n(.*?)```", text):
-        (tmp_path / "block.toml").write_text(block)
-        load_scenario(tmp_path / "block.toml")

@@ -1,4 +1,4 @@
-"""The recipe of docs/streams.md, against a real broker on loopback."""
+"""The recipe of docs/deploying.md, against a real broker on loopback."""
 
 import json
 import re
@@ -16,8 +16,8 @@ BROKER = shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin"
 
 @pytest.mark.skipif(not BROKER, reason="needs Debian's mosquitto and mosquitto-clients")
 def test_no_message_is_lost_while_the_subscriber_or_the_agent_is_away(services, tmp_path):
-    page, port = (Path(__file__).parents[2] / "docs/streams.md").read_text(), str(free_port())
-    recipe = re.search(r"(mosquitto_sub .*) &\npeergrad (agent .*)", page.replace("1883", port))
+    page, port = (Path(__file__).parents[2] / "docs/deploying.md").read_text(), str(free_port())
+    recipe = re.search(r"(mosquitto_sub .*) &\n\$ peergrad (agent .*)", page.replace("1883", port))
 
     def start(*command, **options):
         process = services.enter_context(subprocess.Popen(command, cwd=tmp_path, **options))
