@@ -4,8 +4,10 @@ import math
 import shutil
 from typing import Any
 
+from peergrad.base.errors import InputError
 from peergrad.base.files import writing
 from peergrad.base.version import VERSION
+from peergrad.deploy.checkpoint_sets import CheckpointSets
 from peergrad.experiments.carrying_on import drop_checkpoints
 from peergrad.experiments.inputs import keep_digests
 from peergrad.results.folder import RunFolder
@@ -21,7 +23,8 @@ def migrate_run(experiment: Experiment, folder: RunFolder) -> None:
     digests = folder.read_json(folder.digests) or {}
     if digests.get("version") == VERSION:
         return
-    if first_change(digests, input_digests(experiment)) or _differs(experiment, folder):
+    changed = first_change(digests, input_digests(experiment)) or _differs(experiment, folder)
+    if changed or not _checkpoints_fit(experiment, folder):
         with writing(folder.path):
             earlier = folder.path / "earlier" / f"before-{VERSION}"
             others = shutil.ignore_patterns("earlier", ".*")
@@ -29,6 +32,18 @@ def migrate_run(experiment: Experiment, folder: RunFolder) -> None:
             folder.summary.unlink(missing_ok=True)
             drop_checkpoints(folder, but_round=None)
     keep_digests(experiment, folder)
+
+
+def _checkpoints_fit(experiment: Experiment, folder: RunFolder) -> bool:
+    """A frozen part of a torch module was once among the weights."""
+    if experiment.scenario.model.is_linear:
+        return True
+    try:
+        for number in range(experiment.scenario.trials):
+            CheckpointSets(folder.checkpoints, experiment.trial(number)).newest()
+    except InputError:
+        return False
+    return True
 
 
 def _differs(experiment: Experiment, folder: RunFolder) -> bool:

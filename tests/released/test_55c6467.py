@@ -61,6 +61,14 @@ def test_a_run_whose_file_is_now_read_better_starts_again_and_loses_nothing(name
     assert {path.name: path.read_bytes() for path in kept.iterdir()} == saved
 
 
+def test_a_network_whose_weights_are_now_others_starts_again_and_loses_nothing():
+    path = Path("flow/scenario.toml")
+    path.write_text(path.read_text().replace("[model]\n", '[model]\nkind = "mlp"\n'))
+    assert run(resume="flow", quiet=True).summary["status"] == "finished"
+    assert not events("flow", "resumed-run")
+    assert [*Path("flow/earlier").glob("before-*/checkpoints/*.npz")]
+
+
 def test_a_sweep_resumes():
     assert "1 done already" in succeeds("sweep", "--resume", "sweep", "--jobs", 1)
     assert list(SweepResult("sweep").table["status"]) == ["finished"] * 3
