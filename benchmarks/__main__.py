@@ -28,7 +28,7 @@ GROUPS = {
         *(large_models.against_ddp, large_models.ten_million),
         graph_files.graph_files,
         bad_readings.bad_readings,
-        *(data_files.data_files, data_files.separators),
+        data_files.data_files,
         *(serving.serving, serving.board, serving.idle),
     )
 }

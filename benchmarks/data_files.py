@@ -1,6 +1,5 @@
-"""Data files: what ten times the rows cost, how soon a limit refuses, and who finds a separator."""
+"""Data files: what ten times the rows cost, and how soon a limit refuses."""
 
-import csv
 import gzip
 import io
 import json
@@ -10,13 +9,11 @@ import struct
 import subprocess
 import sys
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import MB, ONE_THREAD, Bench, show, skip
-from peergrad.data.reading.dialect import find_separator
+from benchmarks.measure import MB, ONE_THREAD, Bench, show
 
 CAP_BYTES = 2**30
 READ = """
@@ -163,52 +160,3 @@ def data_files(bench: Bench) -> None:
         rows, seconds, peak = _read(path)
         assert rows == -1, name
         show(f"{name}: CPU seconds to refuse", seconds, at_most=10, note=f"{peak / MB:.0f} MB")
-
-
-def _table(rng, separator, pad):
-    """With or without names, words, decimal commas, quotes and a title."""
-    words = ["pump", "New York", "a,b", "x;y", 'say "hi"', "it's", "p|q", "50 Hz"]
-    decimal = rng.choice([".", ","]) if separator in ";\t" else "."
-    columns = [[f"{x:.2f}".replace(".", decimal) for x in rng.normal(5, 9, 40)] for _ in range(2)]
-    columns += [rng.choice(rng.choice(words, 3), 40) for _ in range(rng.integers(3))]
-    rows = [["air temp", "load", "site", "kind"][: len(columns)]] * int(rng.integers(2))
-    rows += zip(*columns, strict=True)
-    always, title = rng.random() < 0.5, ["Plant report"] * int(rng.random() < 0.3)
-
-    def quoted(cell):
-        return '"' + cell.replace('"', '""') + '"' if always or {separator, '"'} & {*cell} else cell
-
-    return title + [(pad + separator + pad).join(map(quoted, row)) for row in rows]
-
-
-def separators(bench: Bench) -> None:
-    """Our sniffer beside those of libraries. `pip install clevercsv` adds that one."""
-    import duckdb
-
-    marks, path = ",;\t| ", bench.scratch / "table.csv"
-
-    def by_duckdb(lines):
-        path.write_text("\n".join(lines) + "\n")
-        query = "SELECT Delimiter FROM sniff_csv(?, ignore_errors = true)"
-        return duckdb.execute(query, [str(path)]).fetchone()[0]
-
-    sniffers = {
-        "peergrad": lambda lines: find_separator("", lines),
-        "csv.Sniffer": lambda lines: csv.Sniffer().sniff("\n".join(lines), marks).delimiter,
-        "DuckDB": by_duckdb,
-    }
-    try:
-        from clevercsv import Sniffer
-
-        sniffers["CleverCSV"] = lambda lines: Sniffer().sniff("\n".join(lines), [*marks]).delimiter
-    except ImportError:
-        skip("CleverCSV", "it is not installed")
-    rng = np.random.default_rng(0)
-    for kind, pad in (("plain", ""), ("padded", " ")):
-        tables = [(mark, _table(rng, mark, pad)) for mark in marks for _ in range(40)]
-        for name, sniff in sniffers.items():
-            right = 0
-            for mark, lines in tables:
-                with suppress(Exception):  # each library gives up in its own way
-                    right += sniff(lines) == mark
-            show(f"{name}: right separators, of {len(tables)} {kind} tables", right)

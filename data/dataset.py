@@ -130,10 +130,6 @@ class Dataset:
         test, owners = _without(self.test, self.owner_of_test_row, test_rows)
         return replace(dataset, test=test, owner_of_test_row=owners)
 
-    def site_names(self, names: Sequence[str]) -> list[str] | None:
-        """With the column split, the owner of each of the nodes called `names`."""
-        return self.owners and [self.owners[at] for at in owner_of_node(self.owners, names)]
-
     def test_rows_by_node(self, names: Sequence[str]) -> list[Ints] | None:
         """Each node's own rows of `test`, which may be none, if those rows name their owners."""
         if self.owners is None or self.owner_of_test_row is None:

@@ -79,7 +79,6 @@ def test_each_owner_gives_the_end_of_its_own_rows(interleaved):
     order = np.argsort(when, kind="stable") if interleaved else slice(None)
     rows, dataset = held_out({"when": when, "site": sites}, order=order, split="column", by="site")
     assert rows == {*range(120, 150), *range(190, 200)}
-    assert dataset.site_names(["weir", "dam"]) == ["weir", "dam"]
     weir, dam = dataset.test_rows_by_node(["weir", "dam"])
     assert dataset.test.targets[weir].tolist() == NOISE[120:150].tolist()
     assert dataset.test.targets[dam].tolist() == NOISE[190:].tolist()
