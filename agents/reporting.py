@@ -38,7 +38,7 @@ class Reporter:
         spec, round_, rounds = self._spec, self._schedule.round, self._spec.config.rounds
         self.next_scored = self.next_checkpoint = rounds + 1
         if round_ < rounds:
-            self.next_scored = spec.marks.after(round_)
+            self.next_scored = spec.scored_rounds.after(round_)
             if every := spec.checkpoint_rounds:  # the last round too, to be carried on from
                 self.next_checkpoint = min((round_ // every + 1) * every, rounds)
 

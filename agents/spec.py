@@ -16,8 +16,8 @@ from peergrad.learning.samples import Feed, Stream
 from peergrad.protocol.faults.members import NodeStage
 from peergrad.protocol.messages import Snapshot, Steer
 
-MARKS_PER_RUN = 100  # at least, in the even part
-MARKS_PER_S = 5  # at least, in a paced run
+REPORTS_PER_RUN = 100  # at least, in the even part
+REPORTS_PER_S = 5  # at least, in a paced run
 NUMBERS_PER_ROUND = 2000  # a large model is reported less often, to stay under this
 TIMED_REPORTS_PER_S = 100  # from all nodes together
 LONGEST_REPORT_GAP_S = 2.0
@@ -26,7 +26,7 @@ _ROUND_NUMBERS: list[int] = [first * 10**power for power in range(19) for first 
 
 
 def report_gap_s(nodes: int) -> float:
-    """The least time between a node's reports, apart from those at marks and changes of state."""
+    """The least time between a node's reports, but for scored rounds and changes of state."""
     return min(nodes / TIMED_REPORTS_PER_S, LONGEST_REPORT_GAP_S)
 
 
@@ -43,7 +43,9 @@ class ReportSchedule:
 
     @classmethod
     def of(cls, rounds: int, size: int, pace: float | None) -> Self:
-        widest = min(rounds / MARKS_PER_RUN, _WIDEST_GAP, pace / MARKS_PER_S if pace else rounds)
+        widest = min(
+            rounds / REPORTS_PER_RUN, _WIDEST_GAP, pace / REPORTS_PER_S if pace else rounds
+        )
         return cls(rounds, _round_number(size / NUMBERS_PER_ROUND), _round_number(widest))
 
     def _gap(self, round_: int) -> int:
@@ -56,9 +58,9 @@ class ReportSchedule:
         return min(self.rounds, self.at_or_before(round_) + self._gap(round_))
 
     def __iter__(self) -> Iterator[int]:
-        mark = 0
-        while mark < self.rounds:
-            yield (mark := self.after(mark))
+        scored_round = 0
+        while scored_round < self.rounds:
+            yield (scored_round := self.after(scored_round))
 
 
 @record("AgentSpec")
@@ -67,7 +69,7 @@ class AgentSpec:
     node: int
     config: LearningConfig
     initial: Array
-    marks: ReportSchedule
+    scored_rounds: ReportSchedule
     seed: int = 0
     trial: int = 0
     share: float = 1.0  # what it scales its gradient by

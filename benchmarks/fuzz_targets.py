@@ -172,7 +172,10 @@ def control_messages(data: bytes) -> None:
     """To the coordinator and the monitor, and from the coordinator to an agent."""
     trial, steering = _trial(), _steering()
     members = Membership(trial.network, MembershipRecord(RUN, ""), 0.0, 0.0)
-    keeper, statuses = Scorekeeper(3, 3, trial.marks, 0.0), Statuses(3, 50, lambda *_, **__: 0, 0.0)
+    keeper, statuses = (
+        Scorekeeper(3, 3, trial.scored_rounds, 0.0),
+        Statuses(3, 50, lambda *_, **__: 0, 0.0),
+    )
     for now, part in enumerate(_parts(data)):
         try:
             message: Any = unpack(_closed(part), *_CONTROL)
@@ -189,7 +192,7 @@ def control_messages(data: bytes) -> None:
                 case messages.Report(node=0 | 1 | 2):
                     keeper.add(message, now)
                     assert keeper.consumed.counts.min() >= 0
-                    list(keeper.complete_marks(now, final=True))
+                    list(keeper.complete_rounds(now, final=True))
                     StatusBoard(trial.network, 0, 50).status(keeper, now, np.zeros(3), {})
                 case membership.AgentStatus() if 0 <= message.progress.node < 3:
                     statuses.add(message, now)

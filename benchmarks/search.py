@@ -25,7 +25,7 @@ FEWEST_JUDGED_SEEDS = 250  # on fewer, a share can be low by chance
 def examine(scenario: Scenario, ran: set[str]) -> str | None:
     """Run it under every checker, and give its fingerprint. The checks that run go into `ran`."""
     trial = prepare(scenario).trial(0)
-    vars(trial)["marks"] = ReportSchedule(scenario.rounds, 1000, 1000)  # nobody reads the curves
+    vars(trial)["scored_rounds"] = ReportSchedule(scenario.rounds, 1000, 1000)  # no curves
     simulation = Simulation(trial)
     checkers = [kind(simulation, has_calm(scenario), ran) for kind in CHECKERS]
     met, status, ticks = WeakSet[AgentCore](), None, 0

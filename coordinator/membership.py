@@ -86,7 +86,7 @@ class Membership:
         self._rivals: dict[int, tuple[str, float]] = {}  # a session, and when it first asked
         self._born_at = self._newcomer_at = self._active_at = self._agent_at = now
         self._first_asked_at: dict[int, float] = {}
-        self._accounted: set[int] = set()
+        self._reported: set[int] = set()
         self._exhausted: set[int] = set()
         self._excused: set[int] = set()
         self._off_loopback: set[int] = set()
@@ -185,7 +185,7 @@ class Membership:
         local = is_loopback(host_of(member.address))
         (self._off_loopback.discard if local else self._off_loopback.add)(member.node)
         if member.node == MONITOR:
-            self._directory.monitor, self._accounted = Contact(member.address), {*member.accounted}
+            self._directory.monitor, self._reported = Contact(member.address), {*member.accounted}
         else:
             self._directory.addresses[member.node] = member.address
             (self._exhausted.add if member.exhausted else self._exhausted.discard)(member.node)
@@ -299,7 +299,7 @@ class Membership:
             unreachable=None if finding == OPEN else finding,
             exhausted=len(self._exhausted) == len(self.nodes),
             deserted=node == MONITOR and self._is_deserted(now),
-            account_wanted=watched and node not in self._accounted,
+            status_wanted=watched and node not in self._reported,
             encoding_wanted=watched and record.members[MONITOR].lacks_encoding,
             version=VERSION,
         )

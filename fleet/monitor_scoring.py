@@ -40,7 +40,7 @@ class SharedScoring:
         self._trial = trial = self._experiment.trial(0)
         self.network, size = trial.network, trial.config.model.size
         self.rounds, now = trial.config.rounds, time.monotonic()
-        self.keeper = Scorekeeper(self.network.nodes, size, trial.marks, now, consumed)
+        self.keeper = Scorekeeper(self.network.nodes, size, trial.scored_rounds, now, consumed)
         clocks = 0 if trial.config.lockstep else self.network.nodes * trial.config.rounds
         numbers = clocks + (len(trial.regret_plan.rounds) + 1) * (size + 1)
         self.max_bytes = min(8 * numbers + 2**20, MAX_STATUS_BYTES)
@@ -119,9 +119,9 @@ class PrivateScoring:
         return self._scores
 
     def regroup(self, roster: Roster) -> dict[int, int]:
-        self.network, marks = members_network(roster), ReportSchedule(self.rounds)
+        self.network, scored_rounds = members_network(roster), ReportSchedule(self.rounds)
         self._extensions, self._settings = roster.extensions, roster.settings
-        self.keeper = Scorekeeper(self.network.nodes, 0, marks, time.monotonic())
+        self.keeper = Scorekeeper(self.network.nodes, 0, scored_rounds, time.monotonic())
         return {node: place for place, node in enumerate(roster.members)}
 
     def adopt(self, text: str) -> None:

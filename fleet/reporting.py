@@ -69,7 +69,7 @@ class MonitorLink:
             if waited_s > (LAST_STATUS_S if reply else UNCONFIRMED_S):
                 return
             await asyncio.sleep(HEARTBEAT_S / 10)
-            if reply and not reply.account_wanted:
+            if reply and not reply.status_wanted:
                 return
 
     def _status(self, state: State) -> AgentStatus:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from peergrad.agents.service import AgentService
 from peergrad.fleet.encoding_exchange import EncodingExchange
 from peergrad.protocol.messages import Contact, Neighbourhood
-from peergrad.protocol.roster import LinkTerms, Roster, RosterNote, Rosters
+from peergrad.protocol.roster import LinkSettings, Roster, RosterNote, Rosters
 
 FIRST_REPEAT_S, LAST_REPEAT_S = 0.05, 10.0  # between two notes to a neighbour that doesn't answer
 _UNKNOWN = -1
@@ -59,10 +59,12 @@ class RosterExchange:
         self._linked = {other: link.since for other, link in self._links().items()}
         return self._neighbourhood()
 
-    def _links(self) -> dict[int, LinkTerms]:
+    def _links(self) -> dict[int, LinkSettings]:
         if roster := self._rosters.latest:
             return roster.links(self._node)
-        return {other: LinkTerms(self._founding.get(other, 0.0), 0) for other in self._service.keys}
+        return {
+            other: LinkSettings(self._founding.get(other, 0.0), 0) for other in self._service.keys
+        }
 
     def _neighbourhood(self) -> Neighbourhood:
         addresses, keys, links = self._notes.addresses, self._service.keys, self._links()

@@ -110,7 +110,9 @@ class LiveScores:
             self._curves.go_on_from(folder)
         self._replay = Replay(trial)
         self._stride = max(1, _REPLAY_NUMBERS // trial.initial.size)
-        self._unreplayed: deque[tuple[int, float]] = deque()  # marks, with the nodes' mean risk
+        self._unreplayed: deque[tuple[int, float]] = (
+            deque()
+        )  # scored rounds, with the nodes' mean risk
         self._board = StatusBoard(trial.network, trial.number, config.rounds, trial.headline)
         self._headline: dict[str, float] = {}
         self._own: dict[str, Any] = {}
@@ -126,10 +128,10 @@ class LiveScores:
         """Write the new rows and the status, and give the status."""
         now = time.monotonic()
         rows: list[Metric] = []
-        for mark, seconds, estimates, sent, excess in self._marks(now, final):
-            if marked := self._curves.of_nodes(mark, seconds, estimates, excess):
-                rows += [*marked, Metric.of_bytes(mark, seconds, self._trial.number, sent)]
-                self._note(mark, estimates)
+        for scored_round, seconds, estimates, sent, excess in self._scored_rounds(now, final):
+            if marked := self._curves.of_nodes(scored_round, seconds, estimates, excess):
+                rows += [*marked, Metric.of_bytes(scored_round, seconds, self._trial.number, sent)]
+                self._note(scored_round, estimates)
         self._folder.add_metrics([*rows, *([] if final else self._baselines(now))])
         status = self._board.status(self._keeper, now, self._curves.latest, self._headline)
         for metric, values in self._curves.latest_scores.items():
@@ -141,26 +143,30 @@ class LiveScores:
         self._folder.write_json(self._folder.status, status, durable=False)
         return status
 
-    def _marks(self, now: float, final: bool) -> Iterator[tuple[int, float, Array, int, Array]]:
+    def _scored_rounds(
+        self, now: float, final: bool
+    ) -> Iterator[tuple[int, float, Array, int, Array]]:
         """The complete ones, with the bytes sent until then and the nodes' excess risks."""
         keeper = self._keeper
-        marks = (
-            (mark, seconds, estimates.copy(), keeper.sent_bytes)
-            for mark, seconds, estimates in keeper.complete_marks(now, final)
+        scored_rounds = (
+            (scored_round, seconds, estimates.copy(), keeper.sent_bytes)
+            for scored_round, seconds, estimates in keeper.complete_rounds(now, final)
         )
-        while some := [*islice(marks, self._stride)]:
+        while some := [*islice(scored_rounds, self._stride)]:
             rounds, _, estimates, _ = zip(*some, strict=True)
             excess = self._curves.excess_at(rounds, np.array(estimates))
-            yield from ((*mark, own) for mark, own in zip(some, excess, strict=True))
+            yield from (
+                (*scored_round, own) for scored_round, own in zip(some, excess, strict=True)
+            )
 
-    def _note(self, mark: int, estimates: Array) -> None:
+    def _note(self, scored_round: int, estimates: Array) -> None:
         """A headline with a gain waits for the baselines of its round."""
         self._alive = ~np.isnan(estimates[:, 0])
         mean = float(self._curves.latest[self._alive].mean())
         if self._trial.baselines:
-            self._unreplayed.append((mark, mean))
+            self._unreplayed.append((scored_round, mean))
         if not (self._trial.baselines and self.objective.has_optimum):
-            self._headline = {"round": mark, "mean": mean}
+            self._headline = {"round": scored_round, "mean": mean}
 
     def _baselines(self, now: float) -> list[Metric]:
         trial, replay, rows = self._trial, self._replay, []
@@ -170,21 +176,21 @@ class LiveScores:
         if not trial.config.lockstep:
             consumed = Consumed.everything(trial.network.nodes, trial.config.rounds)
         while self._unreplayed and self._credit_s > 0 and time.monotonic() < until:
-            began, (mark, mean) = time.thread_time(), self._unreplayed[0]
-            replay.advance_to(min(mark, replay.round + self._stride), consumed)
-            if replay.round == mark:
+            began, (scored_round, mean) = time.thread_time(), self._unreplayed[0]
+            replay.advance_to(min(scored_round, replay.round + self._stride), consumed)
+            if replay.round == scored_round:
                 self._unreplayed.popleft()
-                rows += self._replayed(mark, mean)
+                rows += self._replayed(scored_round, mean)
             self._credit_s -= time.thread_time() - began
         return rows
 
-    def _replayed(self, mark: int, mean: float) -> list[Metric]:
+    def _replayed(self, scored_round: int, mean: float) -> list[Metric]:
         alone = np.where(self._alive[:, None], self._replay.alone, np.nan)
-        rows = self._curves.of_baselines(mark, alone, self._replay.centralized)
+        rows = self._curves.of_baselines(scored_round, alone, self._replay.centralized)
         if risks := {row.learner: row.value for row in rows if row.metric == "excess_risk"}:
-            self._headline = {"round": mark, "mean": mean, **risks}
+            self._headline = {"round": scored_round, "mean": mean, **risks}
             self._headline |= self._gain_and_gap(mean, risks, self._alive)
-        nodes, lone = (each.pop(mark, None) for each in self._curves.own_losses.values())
+        nodes, lone = (each.pop(scored_round, None) for each in self._curves.own_losses.values())
         if nodes and lone:
             names = self._trial.network.names
             self._own = own_status(names, nodes.means, lone.means, nodes.margins(lone))

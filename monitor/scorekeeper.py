@@ -20,14 +20,14 @@ class Scorekeeper:
         self,
         nodes: int,
         size: int,
-        marks: ReportSchedule,
+        scored_rounds: ReportSchedule,
         now: float,
         earlier: list[Ranges] | None = None,
     ) -> None:
         """With a `size` of 0 it keeps no history, only the latest reports."""
-        self._size, self._marks = size, marks
+        self._size, self._scored_rounds = size, scored_rounds
         self.reports: list[Report | None] = [None] * nodes
-        self.closed = 0  # the last mark that was handed out
+        self.closed = 0  # the last scored round that was handed out
         self._heard_at = np.full(nodes, now)
         self._interval_s = 0.0
         self._rounds = np.zeros(nodes)  # infinite for a node that is not to be waited for
@@ -42,7 +42,7 @@ class Scorekeeper:
         if not self._size:
             report = replace(report, consumed=[], estimate=None)
         node, estimate = report.node, report.estimate
-        if not (0 <= node < len(self.reports) and 0 <= report.round <= self._marks.rounds):
+        if not (0 <= node < len(self.reports) and 0 <= report.round <= self._scored_rounds.rounds):
             return False
         if report.links.shape[1:] != (7,) or not (abs(report.links) < MAX_COUNT).all():
             return False
@@ -58,14 +58,19 @@ class Scorekeeper:
             self._interval_s += 0.1 * (min(now - self._heard_at[node], 5.0) - self._interval_s)
         self.reports[node], self._heard_at[node] = report, now
         self._stops[node].update(report.consumed)
-        if report.state == "joining" and report.incarnation == 1:  # it will play the first marks
+        if (
+            report.state == "joining" and report.incarnation == 1
+        ):  # it will play the first scored rounds
             self._rounds[node] = report.round
         elif report.state != "learning":
             self._rounds[node] = np.inf
         else:  # without an estimate, it may be in the middle of its round
             self._rounds[node] = report.round - (estimate is None)
-        if estimate is not None and (mark := self._marks.at_or_before(report.round)) > self.closed:
-            self._open.setdefault(mark, []).append(report)
+        if (
+            estimate is not None
+            and (scored_round := self._scored_rounds.at_or_before(report.round)) > self.closed
+        ):
+            self._open.setdefault(scored_round, []).append(report)
         return True
 
     def unheard(self, now: float) -> Array:
@@ -75,33 +80,35 @@ class Scorekeeper:
         lapsed = now - self._heard_at - pauses_s > patience_s
         return lapsed & ~np.array(done)  # type: ignore[no-any-return]
 
-    def complete_marks(self, now: float, final: bool = False) -> Iterator[tuple[int, float, Array]]:
-        """Each mark that every node has passed, with its time and estimates: NaN for the dead."""
+    def complete_rounds(
+        self, now: float, final: bool = False
+    ) -> Iterator[tuple[int, float, Array]]:
+        """Each one that all nodes have passed, with its time and estimates: NaN for the dead."""
         if not self._open:
             return
         unheard = self.unheard(now)
         reached = np.inf if final else np.where(unheard, np.inf, self._rounds).min()
-        for mark in sorted(self._open):
-            if mark > reached and len(self._open) <= self._capacity:
+        for scored_round in sorted(self._open):
+            if scored_round > reached and len(self._open) <= self._capacity:
                 return
             for node, last in enumerate(self.reports):
                 if unheard[node] or (last and last.state in ("crashed", "joining", "diverged")):
                     self._estimates[node] = np.nan
-                if last and last.round <= mark:
+                if last and last.round <= scored_round:
                     self._count(last)
-            reports = self._open.pop(mark)
+            reports = self._open.pop(scored_round)
             for report in reports:
                 self._estimates[report.node] = report.estimate
                 self._count(report)
-            self.closed = mark
-            yield mark, max(report.seconds for report in reports), self._estimates
+            self.closed = scored_round
+            yield scored_round, max(report.seconds for report in reports), self._estimates
 
     def _count(self, report: Report) -> None:
         self._sent[report.node] = max(self._sent[report.node], report.sent_bytes)
 
     @property
     def sent_bytes(self) -> int:
-        """By all nodes, up to the last mark that was handed out."""
+        """By all nodes, up to the last scored round that was handed out."""
         return sum(self._sent)
 
     @property

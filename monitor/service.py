@@ -163,7 +163,7 @@ def report_limit(size: int, degree: int) -> int:
 
 async def serve(job: MonitorJob, parent: Parent) -> None:
     trial, network, size = job.trial, job.trial.network, job.trial.config.model.size
-    keeper = Scorekeeper(network.nodes, size, trial.marks, time.monotonic(), job.consumed)
+    keeper = Scorekeeper(network.nodes, size, trial.scored_rounds, time.monotonic(), job.consumed)
 
     def set_up() -> LiveScores:
         scores = LiveScores(trial, RunFolder(job.folder), keeper)

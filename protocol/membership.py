@@ -89,7 +89,7 @@ class Start:
     complete: bool = False  # every neighbour is a founder
 
 
-@record("Briefing", neighbourhood="hood")
+@record("Briefing", neighbourhood="hood", status_wanted="account_wanted")
 class HeartbeatReply:
     run: str
     neighbourhood: Neighbourhood
@@ -100,7 +100,7 @@ class HeartbeatReply:
     unreachable: str | None = None  # why the coordinator cannot connect to this member
     exhausted: bool = False  # every node's private data has ended
     deserted: bool = False  # every agent has ended and gone
-    account_wanted: bool = False  # a monitor lacks this node's last status
+    status_wanted: bool = False  # a monitor lacks this node's last status
     encoding_wanted: bool = False
     faults: str = "[]"  # for the monitor: the [[faults]] entries as they stand, as JSON
     awaited: list[str] = field(default_factory=list)  # before the start: the first few missing

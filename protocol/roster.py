@@ -34,7 +34,7 @@ class Edges:
     positions: Array | None
 
 
-class LinkTerms(NamedTuple):
+class LinkSettings(NamedTuple):
     weight: float
     since: int
 
@@ -72,12 +72,12 @@ class Roster:
         """Those of its members."""
         return {str(self.names[node]): key for node, key in self.members.items() if key}
 
-    def links(self, node: int) -> dict[int, LinkTerms]:
+    def links(self, node: int) -> dict[int, LinkSettings]:
         """By neighbour."""
         edges = self.edges
         span = slice(*edges.starts[node : node + 2])
-        terms = map(LinkTerms, edges.weights[span].tolist(), self.since[span].tolist())
-        return dict(zip(edges.neighbours[span].tolist(), terms, strict=True))
+        settings = map(LinkSettings, edges.weights[span].tolist(), self.since[span].tolist())
+        return dict(zip(edges.neighbours[span].tolist(), settings, strict=True))
 
     def flaw(self) -> str | None:
         """What is inconsistent in it. A process that saved such a roster could not restart."""

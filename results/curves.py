@@ -111,8 +111,8 @@ class Curves:
         return found
 
     def _is_due(self, round_: int) -> bool:
-        """Scores on rows are dear, so most marks have none."""
-        config, before = self._trial.config, self._trial.marks.at_or_before(round_ - 1)
+        """Scores on rows are dear, so most scored rounds have none."""
+        config, before = self._trial.config, self._trial.scored_rounds.at_or_before(round_ - 1)
         late = is_constant(config.step) and round_ > 0.9 * config.rounds
         points = 10 * LATE_POINTS if late else EVEN_POINTS
         return round_.bit_length() > before.bit_length() or (
@@ -141,7 +141,7 @@ class Curves:
 
     @np.errstate(all="ignore")
     def excess_at(self, rounds: Sequence[int], estimates: Array) -> Array:
-        """The nodes' at several marks of one trial. Together they take one pass over its rows."""
+        """The nodes' at several scored rounds of one trial, in one pass over its rows."""
         objective = self._honest[0] if self._honest else self._objective
         return objective.quick_excess(estimates, np.array(rounds)[:, None] - 1.0)
 
@@ -252,7 +252,7 @@ def theory_of(
     curvature_of: Callable[[], Curvature | str],
     until: float = math.inf,
 ) -> Prediction:
-    """What the theory says of this trial without its faults, at its marks up to a round."""
+    """What the theory says of this trial without its faults, at its scored rounds up to a round."""
     config, network = trial.config, trial.network
     if not traits_of(config.algorithm_name).follows_theory:
         return Prediction.none("the theory is about diffusion")
@@ -269,21 +269,29 @@ def theory_of(
     small = network.nodes <= MAX_THEORY_SIZE
     eigenvalues = spectrum.eigenvalues(network) if network.symmetric and small else None
     error = trial.initial - objective.optimum
-    marks = [mark for mark in trial.marks if mark <= until] or [1]
-    return predict(curvature, config.step, eigenvalues, spectrum.perron(network), error, marks)
+    scored_rounds = [
+        scored_round for scored_round in trial.scored_rounds if scored_round <= until
+    ] or [1]
+    return predict(
+        curvature, config.step, eigenvalues, spectrum.perron(network), error, scored_rounds
+    )
 
 
 def theory_rows(trial: Trial, prediction: Prediction) -> Iterator[Metric]:
     for learner, curve in (("theory", prediction.theory), ("paper", prediction.paper)):
-        for mark, value in zip(trial.marks, () if curve is None else curve, strict=False):
-            yield Metric(mark, None, trial.number, learner, None, "excess_risk", float(value))
+        for scored_round, value in zip(
+            trial.scored_rounds, () if curve is None else curve, strict=False
+        ):
+            yield Metric(
+                scored_round, None, trial.number, learner, None, "excess_risk", float(value)
+            )
 
 
 def regret_rows(trial: Trial, regret: Regret) -> Iterator[Metric]:
     rounds = np.rint(regret.curves["round"]).astype(int)
     if not len(rounds):
         return
-    places = np.unique(rounds.searchsorted([*trial.marks]).clip(max=len(rounds) - 1))
+    places = np.unique(rounds.searchsorted([*trial.scored_rounds]).clip(max=len(rounds) - 1))
     at, number = rounds[places].tolist(), trial.number
     for kind in KINDS:
         learner, metric = (

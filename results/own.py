@@ -128,9 +128,9 @@ def on_first_pass(trial: Trial, scored: Array, consumed: Consumed) -> tuple[OwnL
 
 
 class OwnCurve:
-    """One learner's losses at the sites, while a trial goes on. Give it every mark, in order.
+    """One learner's losses at the sites, during a trial. Give it every scored round, in order.
 
-    With no held-out rows, each mark's estimates are tested on the rows that come next.
+    With no held-out rows, each scored round's estimates are tested on the rows that come next.
     """
 
     def __init__(self, trial: Trial, most_rows: int) -> None:
@@ -142,13 +142,13 @@ class OwnCurve:
         self._so_far = OwnLosses(self._rows)
 
     @np.errstate(all="ignore")
-    def at(self, mark: int, estimates: Array, wanted: bool) -> OwnLosses | None:
+    def at(self, scored_round: int, estimates: Array, wanted: bool) -> OwnLosses | None:
         trial, model, batch = self._trial, self._trial.config.model, self._trial.config.batch_size
         if self._tables:
             return on_tables(model, estimates, self._tables) if wanted else None
         losses, source = deepcopy(self._so_far) if wanted else None, trial.partition.source
         assert isinstance(source, Table)
-        start, stop = mark * batch, trial.marks.after(mark) * batch
+        start, stop = scored_round * batch, trial.scored_rounds.after(scored_round) * batch
         for node in np.flatnonzero((start < self._rows) & ~np.isnan(estimates[:, 0])).tolist():
             places = np.arange(start, min(stop, self._rows[node]))
             rows = (trial.partition.shards or [])[node][places]

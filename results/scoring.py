@@ -190,13 +190,15 @@ class Scorer:
         replay = (Replay if config.lockstep else AsyncReplay)(trial, trial.regret_plan)
         alive = ~np.isnan(result.estimates[:, 0])
         began = np.array([own[0][0] if own else 0 for own in result.consumed.ranges])
-        for mark in (mark for mark in trial.marks if mark <= result.round):
-            replay.advance_to(mark, result.consumed)
-            there = alive & (began < mark)
+        for scored_round in (
+            scored_round for scored_round in trial.scored_rounds if scored_round <= result.round
+        ):
+            replay.advance_to(scored_round, result.consumed)
+            there = alive & (began < scored_round)
             if trial.stages and config.lockstep:  # and those that retire later
-                there |= result.consumed.mask(np.array([mark - 1]))[0]
+                there |= result.consumed.mask(np.array([scored_round - 1]))[0]
             alone = np.where(there[:, None], replay.alone, np.nan)
-            rows += curves.of_baselines(mark, alone, replay.centralized)
+            rows += curves.of_baselines(scored_round, alone, replay.centralized)
         replay.advance_to(result.round, result.consumed)
         return Baseline(replay.alone, replay.centralized, replay.alone_played)
 

@@ -52,7 +52,7 @@ class Trial:
         return self.partition.trial
 
     @cached_property
-    def marks(self) -> ReportSchedule:
+    def scored_rounds(self) -> ReportSchedule:
         return ReportSchedule.of(self.config.rounds, self.config.model.size, self.pace)
 
     @cached_property
@@ -121,7 +121,7 @@ class Trial:
             node,
             self.config,
             self.initial[node],
-            self.marks,
+            self.scored_rounds,
             self.partition.seed,
             self.number,
             share=float(self.shares[node]),

@@ -52,10 +52,16 @@ class Engines:
         while status is None:
             status = "interrupted" if self.handle.interrupted.is_set() else simulation.tick()
             result = simulation.end(status) if status else None
-            for mark, seconds, estimates in keeper.complete_marks(simulation.now, bool(status)):
-                sent = Metric.of_bytes(mark, seconds, trial.number, keeper.sent_bytes)
-                self.events.folder.add_metrics([*curves.of_nodes(mark, seconds, estimates), sent])
-                self.handle.progress = (place + mark / trial.config.rounds) / len(self.numbers)
+            for scored_round, seconds, estimates in keeper.complete_rounds(
+                simulation.now, bool(status)
+            ):
+                sent = Metric.of_bytes(scored_round, seconds, trial.number, keeper.sent_bytes)
+                self.events.folder.add_metrics(
+                    [*curves.of_nodes(scored_round, seconds, estimates), sent]
+                )
+                self.handle.progress = (place + scored_round / trial.config.rounds) / len(
+                    self.numbers
+                )
         assert result
         result.timing = self.events.timing(began, result.round - start)
         return result

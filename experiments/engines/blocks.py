@@ -52,17 +52,19 @@ def run_block(
     _log(block, "resumed-run" if block.saved else "learning", start, round_=start)
     going, diverged = len(block.trials), list[TrialResult]()
     status: Status = "finished"
-    for mark in (mark for mark in first.marks if mark > start):
-        while batch.round < mark and not interrupted.is_set():
+    for scored_round in (
+        scored_round for scored_round in first.scored_rounds if scored_round > start
+    ):
+        while batch.round < scored_round and not interrupted.is_set():
             batch.step()
         if batch.diverged[:going].any():
             going = int(batch.diverged.argmax())
             diverged = [deepcopy(batch.results("diverged")[going])]
-        if batch.round < mark or not going:
+        if batch.round < scored_round or not going:
             status = "interrupted"
             break
         _add_curves(batch, block, curves, going)
-        show(mark / first.config.rounds)
+        show(scored_round / first.config.rounds)
     if status == "finished" and not diverged and block.save_as:
         checkpoints.save(block.save_as, {"round": batch.round}, batch.state())
     results = batch.results(status)[:going] + diverged
@@ -82,13 +84,13 @@ def _keep_freed_memory() -> None:
 
 
 def _add_curves(batch: Batch, block: Block, curves: Curves, going: int) -> None:
-    estimates, mark = batch.estimates[:going], batch.round
+    estimates, scored_round = batch.estimates[:going], batch.round
     alone = np.where(np.isnan(estimates[..., :1]), np.nan, batch.baselines.alone[:going])
-    seconds = _seconds(block.trials[0], mark)
-    rows = curves.of_nodes(mark, seconds, estimates)
-    rows += curves.of_baselines(mark, alone, batch.baselines.centralized[:going])
+    seconds = _seconds(block.trials[0], scored_round)
+    rows = curves.of_nodes(scored_round, seconds, estimates)
+    rows += curves.of_baselines(scored_round, alone, batch.baselines.centralized[:going])
     for trial, total in zip(block.trials[:going], batch.sent_bytes.tolist(), strict=False):
-        rows.append(Metric.of_bytes(mark, seconds, trial.number, total))
+        rows.append(Metric.of_bytes(scored_round, seconds, trial.number, total))
     block.events.folder.add_metrics(rows)
 
 

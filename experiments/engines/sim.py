@@ -45,7 +45,7 @@ class Simulation:
         self.trial, self._log, self.now = trial, log, 0.0
         self.state = TrialState.of(trial, log, 0.0)
         self.totals = TrialTotals(trial, earlier)
-        self.keeper = Scorekeeper(nodes, trial.config.model.size, trial.marks, 0.0)
+        self.keeper = Scorekeeper(nodes, trial.config.model.size, trial.scored_rounds, 0.0)
         self.agents: dict[int, AgentCore] = {}  # the living
         seed = int(generator(partition.seed, partition.trial, Purpose.TIMING).integers(2**63))
         self._random = random.Random(seed).random

@@ -131,16 +131,16 @@ def _recursion(
     power = np.tile(nodes * apart / max(nodes - 1, 1), (len(repeats), 1))
     power[0] = nodes * common
 
-    marks, places = np.unique(at, return_inverse=True)
-    excess, done = np.empty(len(marks)), 0
-    for place, mark in enumerate(marks.tolist()):
-        for part in chunks(mark - done, power.size):
+    scored_rounds, places = np.unique(at, return_inverse=True)
+    excess, done = np.empty(len(scored_rounds)), 0
+    for place, scored_round in enumerate(scored_rounds.tolist()):
+        for part in chunks(scored_round - done, power.size):
             # Many rounds at once, latest first: each one's noise shrinks through those after it.
-            mu = step.sizes(np.arange(done + 1, mark + 1)[part][::-1])[:, None, None]
+            mu = step.sizes(np.arange(done + 1, scored_round + 1)[part][::-1])[:, None, None]
             shrink = np.cumprod(keep * (1 - mu * lambdas) ** 2, axis=0)
             fresh = mu[0] ** 2 + (mu[1:] ** 2 * shrink[:-1]).sum(axis=0)
             power = shrink[-1] * power + keep * noise * fresh
-        excess[place], done = repeats @ power @ lambdas / (2 * nodes), mark
+        excess[place], done = repeats @ power @ lambdas / (2 * nodes), scored_round
     return excess[places]
 
 

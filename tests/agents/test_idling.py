@@ -26,8 +26,10 @@ class IdleRing:
 
     def start(self, node, **changes):
         spec = self.trial.agent_spec(node, "run")
-        marks = replace(spec.marks, rounds=ENDLESS)
-        spec = replace(spec, config=self.config, marks=marks, keeps_history=False, **changes)
+        rounds = replace(spec.scored_rounds, rounds=ENDLESS)
+        spec = replace(
+            spec, config=self.config, scored_rounds=marks, keeps_history=False, **changes
+        )
         self.backlogs[node] = backlog = Backlog(self.config)
         source = ScoredSource(backlog, self.config, SampleCounts(), 1.0)
         neighbourhood = Directory(self.trial.network).neighbourhood(node)

@@ -77,9 +77,9 @@ def test_a_starved_monitor_replays_a_little_between_two_statuses(tmp_path, monke
 
     monkeypatch.setattr(Replay, "advance_to", slowly)
     trial = small_trial(rounds=100)
-    keeper = Scorekeeper(4, trial.config.model.size, trial.marks, 0.0)
+    keeper = Scorekeeper(4, trial.config.model.size, trial.scored_rounds, 0.0)
     scores = live.LiveScores(trial, RunFolder(tmp_path), keeper)
-    for mark in trial.marks:
+    for mark in trial.scored_rounds:
         clock.wall += 0.2
         for node in range(4):
             keeper.add(report(node, mark, trial.initial[node]), clock.wall)

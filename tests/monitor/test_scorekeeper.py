@@ -13,7 +13,7 @@ def report(node, round_, estimate=None, state="learning", incarnation=1):
 
 
 def closed(keeper, now):
-    return [(mark, rows[:, 0].tolist()) for mark, _, rows in keeper.complete_marks(now)]
+    return [(mark, rows[:, 0].tolist()) for mark, _, rows in keeper.complete_rounds(now)]
 
 
 def test_a_round_is_scored_once_every_node_has_passed_it():

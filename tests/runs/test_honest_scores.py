@@ -77,7 +77,7 @@ def test_waiting_for_a_core_does_not_put_off_the_baselines(tmp_path, monkeypatch
     clock = iter(np.arange(1000) * 0.06)
     monkeypatch.setattr(time, "monotonic", lambda: next(clock))
     monkeypatch.setattr(time, "thread_time", lambda: 0.0)
-    keeper = Scorekeeper(3, 3, trial.marks, 0.0)
+    keeper = Scorekeeper(3, 3, trial.scored_rounds, 0.0)
     scores = live.LiveScores(trial, RunFolder(tmp_path), keeper)
     for round_ in range(1, 11):
         for node in range(3):

@@ -134,8 +134,8 @@ def test_last_words_wait_for_a_monitor_that_may_restart(membership):
     membership.heartbeat(visit(MONITOR), 0)
     for node in range(4):
         membership.heartbeat(visit(node, state="done"), 10)
-    assert membership.reply(0, Steer(), 10).account_wanted
-    assert not membership.reply(0, Steer(), 60).account_wanted
+    assert membership.reply(0, Steer(), 10).status_wanted
+    assert not membership.reply(0, Steer(), 60).status_wanted
     assert [membership.reply(MONITOR, Steer(), now).deserted for now in (11, 60)] == [False, True]
 
 
