@@ -28,7 +28,7 @@ class IdleRing:
         spec = self.trial.agent_spec(node, "run")
         rounds = replace(spec.scored_rounds, rounds=ENDLESS)
         spec = replace(
-            spec, config=self.config, scored_rounds=marks, keeps_history=False, **changes
+            spec, config=self.config, scored_rounds=rounds, keeps_history=False, **changes
         )
         self.backlogs[node] = backlog = Backlog(self.config)
         source = ScoredSource(backlog, self.config, SampleCounts(), 1.0)
