@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from ports import free_port
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -81,11 +82,7 @@ async def test_one_agent_reaches_the_ridge_solution_through_a_full_queue(address
 
 
 def free_addresses():
-    sockets = {name: socket.create_server(("127.0.0.1", 0)) for name in CENTRES}
-    found = {name: f"tcp://localhost:{own.getsockname()[1]}" for name, own in sockets.items()}
-    for own in sockets.values():
-        own.close()
-    return found
+    return {name: f"tcp://localhost:{free_port()}" for name in CENTRES}
 
 
 @pytest.mark.parametrize("flaw", ["key", "model"])

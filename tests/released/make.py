@@ -1,7 +1,7 @@
 """How stored/ was made: by release 74c4423, through its command alone.
 
     python -m venv release && release/bin/pip install PATH_OF_A_CHECKOUT_OF_74c4423
-    release/bin/python tests/released/make.py
+    PYTHONPATH=tests release/bin/python tests/released/make.py
 
 Never run it with later code: the files stand for what users have on their disks. They are as the
 release left them, except that logs are dropped, and that paths, ports and the host's

@@ -1,12 +1,11 @@
 """Changing the paths, host names and ports in stored files, with no code of peergrad's."""
 
 import shutil
-import socket
 import struct
-from contextlib import ExitStack
 
 import msgpack
 import numpy as np
+from ports import free_port
 
 FOLDER = "/FOLDER"
 ADDRESSES = [f"127.0.0.1:PORT{number}" for number in range(4)]  # coordinator, monitor, two agents
@@ -14,9 +13,7 @@ _PREFIX = struct.Struct("<II")  # of a message: the protocol, and the length of 
 
 
 def free_addresses():
-    with ExitStack() as held:
-        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in ADDRESSES]
-        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+    return [f"127.0.0.1:{free_port()}" for _ in ADDRESSES]
 
 
 def unpack(stored, folder):

@@ -1,11 +1,11 @@
 """A network that is started by hand, one real process for each service."""
 
 import json
-import socket
 import subprocess
 from contextlib import ExitStack
 
 import numpy as np
+from ports import free_port
 from running import PEERGRAD, peergrad_here, until
 
 from peergrad.agents import checkpoints
@@ -18,11 +18,6 @@ from peergrad.protocol.packing import unpack
 PRIVATE = '[graph]\nkind = "path"\nnodes = {nodes}\n[data]\nsource = "private"\n'
 ENDLESS = PRIVATE.replace("path", "complete") + 'endless = true\nclasses = ["no", "yes"]\n'
 HEADER = "height,town,sold\n"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def sales(count, seed, towns=("Ayr", "Ely")):
