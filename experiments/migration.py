@@ -23,7 +23,11 @@ def migrate_run(experiment: Experiment, folder: RunFolder) -> None:
     digests = folder.read_json(folder.digests) or {}
     if digests.get("version") == VERSION:
         return
-    changed = first_change(digests, input_digests(experiment)) or _differs(experiment, folder)
+    changed = (
+        first_change(digests, input_digests(experiment))
+        if digests
+        else _differs(experiment, folder)
+    )
     if changed or not _checkpoints_fit(experiment, folder):
         with writing(folder.path):
             earlier = folder.path / "earlier" / f"before-{VERSION}"
@@ -50,9 +54,12 @@ def _differs(experiment: Experiment, folder: RunFolder) -> bool:
     """By what network.json and model.json can show, since the first release kept no digests."""
     network, model = folder.read_json(folder.network), folder.read_json(folder.model)
     encoding, own = experiment.dataset.encoding, experiment.trial(0).network
-    if model and encoding and not _agrees(model["encoding"]["parts"], encoding.to_json()["parts"]):
+    if model and encoding and not _agrees(model["encoding"], encoding.to_json()):
         return True
-    return network is not None and network["edges"] != own.pairs.tolist()
+    if network is None:
+        return False
+    same_nodes = [*map(str, network["names"])] == [*map(str, own.names)]
+    return not (same_nodes and network["edges"] == own.pairs.tolist())
 
 
 def _agrees(stored: Any, now: Any) -> bool:

@@ -102,9 +102,13 @@ def test_a_stopped_run_with_faults_or_in_async_mode_resumes(name):
     assert result.summary["train"]["accuracy"] > 0.9
 
 
-def test_an_interrupted_run_never_mixes_in_other_rows():
-    with Path("heat.csv").open("a") as file:
-        file.write("1,2,3\n")
+@pytest.mark.parametrize("change", ["a further row", "another label"])
+def test_an_interrupted_run_never_mixes_in_other_rows(change):
+    text = Path("heat.csv").read_text()
+    changed = text + "1,2,3\n" if change == "a further row" else text.replace("heat", "cold")
+    Path("heat.csv").write_text(changed)
+    test = Path("heat-test.csv")
+    test.write_text(changed.partition("\n")[0] + "\n" + test.read_text().partition("\n")[2])
     run(resume="interrupted", quiet=True)
     assert not events("interrupted", "resumed-run")
     (earlier,) = Path("interrupted/earlier").iterdir()
