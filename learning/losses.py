@@ -152,3 +152,4 @@ LOSSES: dict[str, type[Loss]] = {
 }
 #: The largest length of the slope, for the losses that have one.
 SLOPE_BOUNDS = {"logistic": 1.0, "hinge": 1.0, "softmax": math.sqrt(2)}
+LOSS_OF_TASK = {"binary": "logistic", "multiclass": "softmax", "regression": "squared"}

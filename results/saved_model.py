@@ -20,7 +20,7 @@ from peergrad.data.encoding import Encoded, Encoding, Label, Number
 from peergrad.data.limits import MAX_COLUMNS
 from peergrad.data.predicting import Predictions, predict_rows
 from peergrad.graphs.network import Name, node_number
-from peergrad.learning.losses import Task
+from peergrad.learning.losses import LOSS_OF_TASK, Task
 from peergrad.learning.model import LinearModel, Model
 from peergrad.learning.neural import Mlp, TorchLayout
 from peergrad.learning.plugins import Plugin
@@ -29,7 +29,6 @@ from peergrad.learning.user_model import PluginModel
 from peergrad.results.folder import RunFolder
 
 # A prediction depends on the task alone, so a user's own loss is not needed for it.
-_LOSS_OF_TASK = {"binary": "logistic", "multiclass": "softmax", "regression": "squared"}
 
 CODE = "model.py"
 _Widths = tuple[Annotated[int, Field(ge=1)], ...]
@@ -58,7 +57,7 @@ class _Description(BaseModel):
     neural: _Neural | None = None
 
     def build(self, folder: RunFolder) -> Model:
-        shared = (_LOSS_OF_TASK[self.task], 0.0, self.features, self.classes)
+        shared = (LOSS_OF_TASK[self.task], 0.0, self.features, self.classes)
         if (own := self.neural) is None:
             return LinearModel(*shared)
         if own.kind == "mlp":

@@ -18,7 +18,15 @@ from peergrad.graphs.network import Network
 from peergrad.learning.algorithms import ALGORITHMS, traits_of
 from peergrad.learning.algorithms.base import Algorithm
 from peergrad.learning.config import ENDLESS, LearningConfig, Option, messages_of
-from peergrad.learning.losses import LOSSES, SLOPE_BOUNDS, Loss, Task, best_score, unweighted
+from peergrad.learning.losses import (
+    LOSS_OF_TASK,
+    LOSSES,
+    SLOPE_BOUNDS,
+    Loss,
+    Task,
+    best_score,
+    unweighted,
+)
 from peergrad.learning.model import LinearModel, Model, Precision
 from peergrad.learning.plugins import Plugin
 from peergrad.learning.preconditioning import MAX_FEATURES, preconditioned
@@ -51,7 +59,6 @@ STEADY_SHARE = 0.4  # of a network's peak step, where the step never decays
 MIN_RHO = 1e-100  # above 0: the auto step divides by it
 MAX_STEP_NUMBERS = 100_000_000  # in the samples of one node's step
 
-_LOSS_OF_TASK = {"binary": "logistic", "multiclass": "softmax", "regression": "squared"}
 DRAWN_SAMPLES = 4096
 DRAWN_NUMBERS = 4_000_000
 
@@ -66,7 +73,7 @@ def task_of(scenario: Scenario) -> Task | None:
 
 
 def checked_loss(loss: type[Loss]) -> Loss:
-    if loss.task not in _LOSS_OF_TASK:
+    if loss.task not in LOSS_OF_TASK:
         raise InputError(f'{loss.__name__}.task must be "binary", "multiclass" or "regression".')
     if not (isinstance(loss.smoothness, int | float) and 0 < loss.smoothness < math.inf):
         raise InputError(f"{loss.__name__}.smoothness must be a number above 0.")
@@ -223,11 +230,11 @@ def build_model(
     source: Source | None = None,
 ) -> LinearModel:
     is_signal = scenario.data.source == "linear-signal"
-    loss = scenario.model.loss or ("block-squared" if is_signal else _LOSS_OF_TASK[task])
+    loss = scenario.model.loss or ("block-squared" if is_signal else LOSS_OF_TASK[task])
     if (wanted := task_of(scenario)) not in (None, task):
         raise InputError(
             f"model.loss = {loss!r} is for a {wanted} task, but this one is {task}. "
-            f'Use "{_LOSS_OF_TASK[task]}", or leave model.loss out.'
+            f'Use "{LOSS_OF_TASK[task]}", or leave model.loss out.'
         )
     rho = scenario.model.rho
     if rho is None:
